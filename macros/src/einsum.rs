@@ -1,0 +1,5 @@
+//! `einsum`.
+
+pub fn expand(input: proc_macro2::TokenStream) -> syn::Result<proc_macro2::TokenStream> {
+    Ok(input)
+}

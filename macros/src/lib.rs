@@ -1,0 +1,38 @@
+//! The procedural macros of Tensure. Use them through the `tensure` crate, which documents them.
+#![forbid(unsafe_code)]
+
+use proc_macro::TokenStream;
+
+mod einsum;
+mod module;
+mod operation;
+mod slice;
+
+fn expand(result: syn::Result<proc_macro2::TokenStream>) -> TokenStream {
+    result.unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// Implements `Module` for a struct of layers.
+#[proc_macro_derive(Module, attributes(module))]
+pub fn derive_module(input: TokenStream) -> TokenStream {
+    expand(module::derive(input.into()))
+}
+
+/// Gives a `try_` method its panicking twin. For use inside `tensure` only.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn operation(_: TokenStream, item: TokenStream) -> TokenStream {
+    expand(operation::twins(item.into()))
+}
+
+/// Describes a slice, one entry to an axis.
+#[proc_macro]
+pub fn s(input: TokenStream) -> TokenStream {
+    expand(slice::expand(input.into()))
+}
+
+/// Multiplies and sums tensors by Einstein's notation.
+#[proc_macro]
+pub fn einsum(input: TokenStream) -> TokenStream {
+    expand(einsum::expand(input.into()))
+}

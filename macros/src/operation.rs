@@ -1,0 +1,61 @@
+//! `#[operation]`: one definition gives an operation's fallible and panicking forms.
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+use syn::{Expr, GenericArgument, ImplItemFn, PathArguments, ReturnType, Stmt, Type};
+
+/// Expands `fn try_name(..) -> Result<T>` to itself and to `fn name(..) -> T`.
+///
+/// Both forms put the operation's name on an error. The docs go to the plain form. Each form has
+/// its own copy of the body, with leading `const` blocks kept outside the closure, so that a
+/// failed build-time check points at the user's call and not into the library.
+pub fn twins(item: TokenStream) -> syn::Result<TokenStream> {
+    let ImplItemFn { attrs, vis, sig, block, .. } = syn::parse2(item)?;
+    let try_name = sig.ident.to_string();
+    let (Some(name), Some(value)) = (try_name.strip_prefix("try_"), ok_type(&sig.output)) else {
+        let message = "an operation is written as `fn try_name(..) -> Result<T>`";
+        return Err(syn::Error::new_spanned(&sig, message));
+    };
+    let mut plain = sig.clone();
+    plain.ident = format_ident!("{name}", span = sig.ident.span());
+    plain.output = syn::parse_quote!(-> #value);
+
+    let is_check = |statement: &&Stmt| matches!(statement, Stmt::Expr(Expr::Const(_), _));
+    let (checks, body) = block.stmts.split_at(block.stmts.iter().take_while(is_check).count());
+    let (docs, attrs): (Vec<_>, Vec<_>) = attrs.iter().partition(|a| a.path().is_ident("doc"));
+    let panics =
+        format!(" Where [`{try_name}`](Self::{try_name}) returns an error, with the same text.");
+    let try_doc = format!(" [`{name}`](Self::{name}), returning an error in place of a panic.");
+    Ok(quote! {
+        #(#docs)*
+        ///
+        /// # Panics
+        #[doc = #panics]
+        #(#attrs)*
+        #[track_caller]
+        #vis #plain {
+            #(#checks)*
+            crate::error::or_panic(crate::error::named(#name, || { #(#body)* }))
+        }
+
+        #[doc = #try_doc]
+        #(#attrs)*
+        #vis #sig {
+            #(#checks)*
+            crate::error::named(#name, || { #(#body)* })
+        }
+    })
+}
+
+/// The `T` of `-> Result<T>`.
+fn ok_type(output: &ReturnType) -> Option<&Type> {
+    let ReturnType::Type(_, returned) = output else { return None };
+    let Type::Path(path) = &**returned else { return None };
+    let PathArguments::AngleBracketed(generics) = &path.path.segments.last()?.arguments else {
+        return None;
+    };
+    match generics.args.first()? {
+        GenericArgument::Type(value) => Some(value),
+        _ => None,
+    }
+}

@@ -1,0 +1,5 @@
+//! `slice`.
+
+pub fn expand(input: proc_macro2::TokenStream) -> syn::Result<proc_macro2::TokenStream> {
+    Ok(input)
+}
