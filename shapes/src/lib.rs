@@ -1,3 +1,32 @@
 //! Dimensions, shapes and the rules that compute one shape from another.
+//!
+//! A [`Shape`] is a tuple of [`Dim`]s, or a [`DynShape`]. A rule, such as [`MatMulShape`], is a
+//! trait that holds for the shapes that an operation accepts and names the shape of its result.
 #![no_std]
 #![forbid(unsafe_code)]
+
+#[macro_use]
+mod repeat;
+
+mod axes;
+mod dim;
+mod dyn_shape;
+mod list;
+mod rules;
+mod shape;
+
+pub use axes::{Axes, Axes2, Axes3, Axes4, Axes5, Axes6, Axis, OneAxis};
+#[doc(hidden)]
+pub use dim::KnownLate;
+pub use dim::{Const, ConstDim, Dim, DimType};
+pub use dyn_shape::{DynShape, MAX_RANK, RankError};
+pub use rules::*;
+pub use shape::{ConstShape, Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6, Shape};
+
+/// What a program needs to write shapes and axes.
+pub mod prelude {
+    pub use crate::{
+        Axes2, Axes3, Axes4, Axes5, Axes6, Axis, Const, ConstDim, ConstShape, Dim, DynShape, Rank0,
+        Rank1, Rank2, Rank3, Rank4, Rank5, Rank6, Shape, dim,
+    };
+}

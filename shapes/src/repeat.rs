@@ -1,0 +1,35 @@
+//! Macros that repeat an impl over ranks and axes.
+
+/// Calls `$rule!(A B ..)` with the dimensions of each rank from 0 to 6.
+macro_rules! for_each_rank {
+    ($rule:ident) => {
+        $rule!();
+        $rule!(A);
+        $rule!(A B);
+        $rule!(A B C);
+        $rule!(A B C D);
+        $rule!(A B C D E);
+        $rule!(A B C D E F);
+    };
+}
+
+/// Calls `$rule!(index [before..] dimension [after..])` for both indices of each axis of each rank.
+macro_rules! for_each_axis {
+    ($rule:ident) => {
+        for_each_axis!($rule [] [A 0 -1]);
+        for_each_axis!($rule [] [A 0 -2] [B 1 -1]);
+        for_each_axis!($rule [] [A 0 -3] [B 1 -2] [C 2 -1]);
+        for_each_axis!($rule [] [A 0 -4] [B 1 -3] [C 2 -2] [D 3 -1]);
+        for_each_axis!($rule [] [A 0 -5] [B 1 -4] [C 2 -3] [D 3 -2] [E 4 -1]);
+        for_each_axis!($rule [] [A 0 -6] [B 1 -5] [C 2 -4] [D 3 -3] [E 4 -2] [F 5 -1]);
+    };
+    ($rule:ident [$($before:ident)*]) => {};
+    (
+        $rule:ident [$($before:ident)*] [$dim:ident $from_start:literal $from_end:literal]
+        $([$after:ident $next_from_start:literal $next_from_end:literal])*
+    ) => {
+        $rule!($from_start [$($before)*] $dim [$($after)*]);
+        $rule!($from_end [$($before)*] $dim [$($after)*]);
+        for_each_axis!($rule [$($before)* $dim] $([$after $next_from_start $next_from_end])*);
+    };
+}
