@@ -1,0 +1,3 @@
+//! Fused attention on the CPU.
+
+impl crate::traits::AttentionKernel for super::Cpu {}

@@ -1,0 +1,3 @@
+//! Convolutions on the CPU.
+
+impl crate::traits::ConvKernel for super::Cpu {}

@@ -1,0 +1,171 @@
+//! Copying, adding and filling strided regions, a whole run at a time.
+
+use std::ops::AddAssign;
+
+use super::parallel::{self, Disjoint, GRAIN};
+use crate::element::{cast, cast_mut};
+use crate::{
+    Complex32, Complex64, DType, Element, Layout, Result, Scalar, View, ViewMut, bf16, f16,
+};
+
+/// The side of the squares in which a transposing copy works, so that it uses whole cache lines.
+const TILE: usize = 32;
+
+/// Evaluates `$body` with `$T` as a type of `$dtype`'s size. Moving elements needs no more.
+macro_rules! with_size_of {
+    ($dtype:expr, $T:ident => $body:expr) => {{
+        let alike = match $dtype.size() {
+            1 => DType::U8,
+            2 => DType::F16,
+            4 => DType::I32,
+            8 => DType::I64,
+            _ => DType::Complex64,
+        };
+        crate::with_element!(alike, $T => $body; U8 u8, F16 f16, I32 i32, I64 i64, Complex64 Complex64)
+    }};
+}
+
+pub(super) fn copy(source: View<'_>, target: ViewMut<'_>) -> Result<()> {
+    target.expect_like(source)?;
+    let (from, to) = (source.buffer().host_bytes()?, target.buffer.host_bytes_mut()?);
+    with_size_of!(source.dtype(), T => combine::<T, Assign>(cast(from), source.layout(), cast_mut(to), target.layout));
+    Ok(())
+}
+
+pub(super) fn fill(target: ViewMut<'_>, value: Scalar) -> Result<()> {
+    #[repr(align(8))]
+    struct Aligned([u8; 16]);
+    let dtype = target.buffer.dtype();
+    let (value, repeated) =
+        (Aligned(value.to_bytes(dtype)), Layout::SCALAR.expand(target.layout.sizes())?);
+    let to = target.buffer.host_bytes_mut()?;
+    with_size_of!(dtype, T => combine::<T, Assign>(cast(&value.0), &repeated, cast_mut(to), target.layout));
+    Ok(())
+}
+
+pub(super) fn add(source: View<'_>, target: ViewMut<'_>) -> Result<()> {
+    target.expect_like(source)?;
+    let dtype = source.dtype();
+    ensure!(dtype.is_differentiable(), DType, "cannot add gradients of {dtype}");
+    crate::with_element!(dtype, T => {
+        combine::<T, Add>(source.buffer().host()?, source.layout(), target.buffer.host_mut()?, target.layout)
+    }; F32 f32, F64 f64, F16 f16, BF16 bf16, Complex32 Complex32, Complex64 Complex64);
+    Ok(())
+}
+
+/// What a source element does to its target.
+trait Effect<T> {
+    fn one(target: &mut T, source: T);
+    fn run(target: &mut [T], source: &[T]);
+}
+
+struct Assign;
+struct Add;
+
+impl<T: Copy> Effect<T> for Assign {
+    #[inline(always)]
+    fn one(target: &mut T, source: T) {
+        *target = source;
+    }
+
+    #[inline(always)]
+    fn run(target: &mut [T], source: &[T]) {
+        target.copy_from_slice(source);
+    }
+}
+
+impl<T: Copy + AddAssign> Effect<T> for Add {
+    #[inline(always)]
+    fn one(target: &mut T, source: T) {
+        *target += source;
+    }
+
+    #[inline(always)]
+    fn run(target: &mut [T], source: &[T]) {
+        dispatch!(_ => target.iter_mut().zip(source).for_each(|(t, &s)| *t += s));
+    }
+}
+
+/// Applies `F` to each pair of elements. The target's layout comes from a `ViewMut`.
+fn combine<T: Element, F: Effect<T>>(source: &[T], from: &Layout, target: &mut [T], to: &Layout) {
+    let len = to.len();
+    if len == 0 {
+        return;
+    }
+    let layouts = if to.is_contiguous() {
+        Layout::coalesce([from, to])
+    } else {
+        let order = to.memory_order();
+        let in_order = |layout: &Layout| layout.permute(&order).expect("an order of these axes");
+        Layout::coalesce([&in_order(from), &in_order(to)])
+    };
+    let target = Disjoint::new(target);
+    let steps = layouts.each_ref().map(Layout::inner_stride);
+    let unit_axis = layouts[0].strides().iter().position(|&stride| stride == 1);
+    if let (2.., 1, Some(axis)) = (steps[0].abs(), steps[1], unit_axis)
+        && len >= TILE * TILE
+    {
+        return transpose::<T, F>(source, &target, &layouts, axis);
+    }
+    parallel::for_each_range(len, 2 * GRAIN, |positions| {
+        Layout::for_each_run(&layouts, positions, |[from, to], len| {
+            let source_at = |i: usize| source[from.wrapping_add_signed(i as isize * steps[0])];
+            if steps[1] != 1 {
+                for i in 0..len {
+                    // SAFETY: the target's elements are distinct, and each position is in one task.
+                    F::one(
+                        unsafe { target.at(to.wrapping_add_signed(i as isize * steps[1])) },
+                        source_at(i),
+                    );
+                }
+                return;
+            }
+            // SAFETY: as above.
+            let run = unsafe { target.slice(to..to + len) };
+            match steps[0] {
+                1 => F::run(run, &source[from..from + len]),
+                0 => {
+                    let value = source[from];
+                    run.iter_mut().for_each(|t| F::one(t, value));
+                }
+                _ => run.iter_mut().enumerate().for_each(|(i, t)| F::one(t, source_at(i))),
+            }
+        });
+    });
+}
+
+/// [`combine`] where the source is contiguous along `axis` and the target along the last axis.
+fn transpose<T: Element, F: Effect<T>>(
+    source: &[T],
+    target: &Disjoint<'_, T>,
+    layouts: &[Layout; 2],
+    axis: usize,
+) {
+    let outer = layouts[0].rank() - 2;
+    let [(from, from_plane), (to, to_plane)] =
+        layouts.map(|layout| layout.swap_axes(axis, outer).split_axes(outer));
+    let (rows, columns) = (to_plane.sizes()[0], to_plane.sizes()[1]);
+    let (column_step, row_step) = (from_plane.strides()[1], to_plane.strides()[0]);
+    let bands = rows.div_ceil(TILE);
+    let per_task = GRAIN.div_ceil(rows.min(TILE) * columns);
+    parallel::for_each_range(to.len() * bands, per_task, |tasks| {
+        for task in tasks {
+            let (from, to, top) =
+                (from.offset_of(task / bands), to.offset_of(task / bands), task % bands * TILE);
+            for left in (0..columns).step_by(TILE) {
+                for row in top..rows.min(top + TILE) {
+                    let start = to.wrapping_add_signed(row as isize * row_step);
+                    // SAFETY: the target's elements are distinct, and each row is in one band.
+                    let run =
+                        unsafe { target.slice(start + left..start + columns.min(left + TILE)) };
+                    for (column, t) in (left..).zip(run) {
+                        F::one(
+                            t,
+                            source[(from + row).wrapping_add_signed(column as isize * column_step)],
+                        );
+                    }
+                }
+            }
+        }
+    });
+}

@@ -1,0 +1,45 @@
+//! Buffers on the CPU.
+
+use super::{Block, Cpu, copy, parallel};
+use crate::buffer::Memory;
+use crate::traits::{ConcatAlongKernel, MemoryKernel, SliceKernel};
+use crate::{Buffer, DType, Device, Elements, Result, Scalar, View, ViewMut};
+
+impl MemoryKernel for Cpu {
+    #[inline]
+    fn allocate(&self, dtype: DType, len: usize) -> Result<Buffer> {
+        Ok(Buffer::new(self.erase(), dtype, len, Memory::Host(Block::new(dtype, len)?)))
+    }
+
+    fn upload(&self, elements: Elements<'_>) -> Result<Buffer> {
+        let mut buffer = self.allocate(elements.dtype(), elements.count())?;
+        parallel::for_each_chunk(buffer.host_bytes_mut()?, 8 * parallel::GRAIN, |start, chunk| {
+            chunk.copy_from_slice(&elements.bytes()[start..][..chunk.len()]);
+        });
+        Ok(buffer)
+    }
+
+    fn download(&self, source: View<'_>) -> Result<Buffer> {
+        self.copy_dense(source)
+    }
+
+    fn fill_region(&self, target: ViewMut<'_>, value: Scalar) -> Result<()> {
+        copy::fill(target, value)
+    }
+
+    fn finish_queued(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl SliceKernel for Cpu {
+    fn copy_region(&self, source: View<'_>, target: ViewMut<'_>) -> Result<()> {
+        copy::copy(source, target)
+    }
+
+    fn add_region(&self, source: View<'_>, target: ViewMut<'_>) -> Result<()> {
+        copy::add(source, target)
+    }
+}
+
+impl ConcatAlongKernel for Cpu {}

@@ -1,0 +1,81 @@
+//! The counter-based random stream that every backend draws from.
+
+use std::sync::{Mutex, PoisonError};
+
+/// A seed and a count of the draws made since. A draw serves one whole tensor.
+#[derive(Debug, Default)]
+pub struct RandomStream(Mutex<Draw>);
+
+/// One place in a [`RandomStream`]: the source of up to 2^64 blocks of random bits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Draw {
+    /// The stream's seed.
+    pub seed: u64,
+    /// How many draws came before this one.
+    pub number: u64,
+}
+
+impl RandomStream {
+    /// Goes to the start of the stream of this seed.
+    pub fn restart(&self, seed: u64) {
+        self.seek(Draw { seed, number: 0 });
+    }
+
+    /// Makes `next` the next draw, and returns what would have been.
+    pub fn seek(&self, next: Draw) -> Draw {
+        std::mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), next)
+    }
+
+    /// The next draw, without taking it.
+    pub fn position(&self) -> Draw {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes the next draw.
+    pub fn draw(&self) -> Draw {
+        let mut next = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let draw = *next;
+        next.number = draw.number.wrapping_add(1);
+        draw
+    }
+}
+
+impl Draw {
+    /// Block `index` of this draw: Philox4x32-10 with the seed as key and (`index`, `number`) as
+    /// counter, low words first.
+    #[inline(always)]
+    pub fn block(self, index: u64) -> [u32; 4] {
+        let split = |x: u64| (x as u32, (x >> 32) as u32);
+        let ((mut a, mut b), (mut c, mut d)) = (split(index), split(self.number));
+        let (mut key0, mut key1) = split(self.seed);
+        for _ in 0..10 {
+            let (low0, high0) = split(u64::from(a) * 0xD251_1F53);
+            let (low1, high1) = split(u64::from(c) * 0xCD9E_8D57);
+            (a, b, c, d) = (high1 ^ b ^ key0, low1, high0 ^ d ^ key1, low0);
+            (key0, key1) = (key0.wrapping_add(0x9E37_79B9), key1.wrapping_add(0xBB67_AE85));
+        }
+        [a, b, c, d]
+    }
+
+    /// A number below `bound` from the first two words of block `index`. The bias is under
+    /// `bound` / 2^64.
+    #[inline(always)]
+    pub fn below(self, index: u64, bound: u64) -> u64 {
+        let [low, high, ..] = self.block(index);
+        let bits = u64::from(high) << 32 | u64::from(low);
+        ((u128::from(bits) * u128::from(bound)) >> 64) as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Draw;
+
+    #[test]
+    fn philox_gives_the_published_answers() {
+        let zeros = Draw::default().block(0);
+        assert_eq!(zeros, [0x6627_e8d5, 0xe169_c58d, 0xbc57_ac4c, 0x9b00_dbd8]);
+        let ones = Draw { seed: u64::MAX, number: u64::MAX }.block(u64::MAX);
+        assert_eq!(ones, [0x408f_276d, 0x41c8_3b0e, 0xa20b_c7c6, 0x6d54_51fd]);
+    }
+}

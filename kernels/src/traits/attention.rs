@@ -1,0 +1,6 @@
+//! Fused attention.
+
+use crate::sealed::Sealed;
+
+/// Fused attention.
+pub trait AttentionKernel: Sealed {}

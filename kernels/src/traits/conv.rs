@@ -1,0 +1,6 @@
+//! Convolutions.
+
+use crate::sealed::Sealed;
+
+/// Convolutions.
+pub trait ConvKernel: Sealed {}

@@ -1,0 +1,26 @@
+//! The kernel traits, one to a family of operations. Every backend implements all of them.
+//!
+//! A kernel accepts any view, checks what it relies on, and returns a dense row-major buffer unless
+//! it says otherwise. The traits are sealed, so that adding a kernel breaks nobody.
+
+mod attention;
+mod conv;
+mod elementwise;
+mod indexing;
+mod matmul;
+mod memory;
+mod optimizer;
+mod pooling;
+mod random;
+mod reduce;
+
+pub use attention::*;
+pub use conv::*;
+pub use elementwise::*;
+pub use indexing::*;
+pub use matmul::*;
+pub use memory::*;
+pub use optimizer::*;
+pub use pooling::*;
+pub use random::*;
+pub use reduce::*;

@@ -1,0 +1,85 @@
+//! Optimizer steps.
+
+use crate::sealed::Sealed;
+use crate::{Buffer, Result};
+
+/// One step's rule, with `w` the weight and `g` its gradient.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Update {
+    /// `g += decay * w`. With momentum, which takes one state `b`: `b = momentum * b + g`, and then
+    /// `g += momentum * b` if `nesterov`, else `g = b`. Last, `w -= rate * g`.
+    Sgd {
+        /// The learning rate.
+        rate: f64,
+        /// Zero for none, and then there is no state.
+        momentum: f64,
+        /// Whether the momentum is Nesterov's.
+        nesterov: bool,
+        /// The L2 penalty.
+        decay: f64,
+    },
+    /// Takes two states, `m` and `v`: `g += decay * w`; `m += (1 - betas[0]) * (g - m)`;
+    /// `v = betas[1] * v + (1 - betas[1]) * g²`; `w = shrink * w - rate * m / (sqrt(v) * scale + eps)`.
+    ///
+    /// A state that falls below the least normal number becomes zero, since arithmetic on
+    /// subnormals is many times slower on some processors.
+    Adam {
+        /// The learning rate over the first moment's bias correction.
+        rate: f64,
+        /// How slowly each moment moves.
+        betas: [f64; 2],
+        /// One over the square root of the second moment's bias correction.
+        scale: f64,
+        /// Keeps the divisor above zero.
+        eps: f64,
+        /// The L2 penalty.
+        decay: f64,
+        /// What decoupled weight decay leaves of the weight.
+        shrink: f64,
+    },
+}
+
+impl Update {
+    /// How many buffers of state the rule keeps for each weight. They start as zeros.
+    pub fn states(&self) -> usize {
+        match self {
+            Self::Sgd { momentum, .. } => usize::from(*momentum != 0.0),
+            Self::Adam { .. } => 2,
+        }
+    }
+}
+
+/// The buffers of one step, all dense and of one length and type, `f32` or `f64`.
+pub struct Step<'a> {
+    /// Gets the new weight. It holds the old one too, unless there is a `previous`.
+    pub weight: &'a mut Buffer,
+    /// The old weight, when something else still reads its buffer.
+    pub previous: Option<&'a Buffer>,
+    /// The gradient.
+    pub gradient: &'a Buffer,
+    /// The rule's state.
+    pub states: &'a mut [Buffer],
+}
+
+impl Step<'_> {
+    pub(crate) fn check(&self, update: &Update) -> Result<()> {
+        let (count, needed) = (self.states.len(), update.states());
+        ensure!(count == needed, Argument, "the update keeps {needed} states, not {count}");
+        for buffer in self.states.iter().chain(self.previous).chain([self.gradient]) {
+            let (len, expected) = (buffer.len(), self.weight.len());
+            ensure!(
+                len == expected,
+                Shape,
+                "a weight of {expected} elements has state or a gradient of {len}"
+            );
+            buffer.expect_dtype(self.weight.dtype())?;
+        }
+        Ok(())
+    }
+}
+
+/// Updates a weight and its optimizer state in one pass over memory.
+pub trait OptimizerKernel: Sealed {
+    /// Takes one step.
+    fn update_weight(&self, update: &Update, step: Step<'_>) -> Result<()>;
+}

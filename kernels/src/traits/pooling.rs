@@ -1,0 +1,6 @@
+//! Pooling and resizing.
+
+use crate::sealed::Sealed;
+
+/// Pooling and resizing.
+pub trait PoolKernel: Sealed {}
