@@ -1,0 +1,95 @@
+//! Reading and writing any element type as the wider type that a kernel computes in.
+
+use half::slice::HalfFloatSliceExt;
+
+use crate::element::{cast, cast_mut};
+use crate::{Buffer, Complex32, Complex64, DType, Element, Result, bf16, f16, with_element};
+
+/// A type that kernels compute in, on behalf of itself and of narrower types.
+pub trait Wide: Element {
+    /// Fills `out` with the elements of `source` from `start`, `step` apart.
+    fn widen(source: Source<'_>, start: usize, step: isize, out: &mut [Self]);
+}
+
+/// The elements of a host buffer.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    dtype: DType,
+    bytes: &'a [u8],
+}
+
+impl<'a> Source<'a> {
+    #[inline]
+    pub fn new(buffer: &'a Buffer) -> Result<Self> {
+        let dtype = if buffer.dtype() == DType::Bool { DType::U8 } else { buffer.dtype() };
+        Ok(Self { dtype, bytes: buffer.host_bytes()? })
+    }
+
+    /// All of the elements, if they need no conversion.
+    #[inline]
+    pub fn direct<T: Wide>(self) -> Option<&'a [T]> {
+        (self.dtype == T::DTYPE).then(|| cast(self.bytes))
+    }
+}
+
+#[inline(always)]
+fn pick<E: Element, T: Element>(source: &[E], start: usize, step: isize, out: &mut [T]) {
+    let convert = |x: E| T::from_scalar(x.to_scalar());
+    match step {
+        0 => out.fill(convert(source[start])),
+        1 => out.iter_mut().zip(&source[start..]).for_each(|(out, &x)| *out = convert(x)),
+        _ => {
+            let mut at = start;
+            for out in out {
+                (*out, at) = (convert(source[at]), at.wrapping_add_signed(step));
+            }
+        }
+    }
+}
+
+macro_rules! wide {
+    ($($wide:ty: $($variant:ident $narrow:ty),*;)*) => {$(
+        impl Wide for $wide {
+            fn widen(source: Source<'_>, start: usize, step: isize, out: &mut [Self]) {
+                with_element!(source.dtype, E => pick::<E, Self>(cast(source.bytes), start, step, out);
+                    $($variant $narrow),*)
+            }
+        }
+    )*};
+}
+
+wide! {
+    f64: F64 f64;
+    u8: U8 u8;
+    i64: I64 i64, I32 i32, U8 u8;
+    Complex64: Complex64 Complex64, Complex32 Complex32;
+}
+
+impl Wide for f32 {
+    fn widen(source: Source<'_>, start: usize, step: isize, out: &mut [Self]) {
+        match source.dtype {
+            DType::F16 if step == 1 => {
+                cast::<f16>(source.bytes)[start..][..out.len()].convert_to_f32_slice(out);
+            }
+            DType::BF16 if step == 1 => {
+                for (out, x) in out.iter_mut().zip(&cast::<bf16>(source.bytes)[start..]) {
+                    *out = f32::from_bits(u32::from(x.to_bits()) << 16);
+                }
+            }
+            dtype => {
+                with_element!(dtype, E => pick::<E, f32>(cast(source.bytes), start, step, out);
+                F32 f32, F16 f16, BF16 bf16)
+            }
+        }
+    }
+}
+
+/// Writes `values` to the bytes of as many elements of `dtype`.
+#[inline(always)]
+pub fn store<T: Element>(values: impl Iterator<Item = T>, dtype: DType, out: &mut [u8]) {
+    with_element!(dtype, E => {
+        for (out, value) in cast_mut::<E>(out).iter_mut().zip(values) {
+            *out = E::from_scalar(value.to_scalar());
+        }
+    });
+}
