@@ -1,0 +1,166 @@
+//! Copying `f32` matrices into the orders that the tiles read.
+
+use fearless_simd::{Simd, SimdBase, f32x4};
+
+use super::matrix::{Matrix, MatrixMut, pieces};
+use super::tile::{ROWS, Tiling, load, prefetch, store};
+use crate::cpu::simd::Level;
+
+/// Copies element by element.
+pub(super) fn copy_elements<T: Copy>(from: Matrix<'_, T>, mut to: MatrixMut<'_, T>) {
+    assert!(from.rows == to.rows && from.columns == to.columns);
+    for row in 0..if from.columns == 0 { 0 } else { from.rows } {
+        if from.has_runs() {
+            to.row(row).copy_from_slice(from.row(row));
+        } else {
+            to.row(row).iter_mut().enumerate().for_each(|(column, to)| *to = from.at(row, column));
+        }
+    }
+}
+
+/// Copies a matrix, in square blocks if that transposes it.
+pub(super) fn copy(level: Level, from: Matrix<'_, f32>, mut to: MatrixMut<'_, f32>) {
+    assert!(from.rows == to.rows && from.columns == to.columns);
+    if from.has_runs() || from.row_stride != 1 || from.rows < 4 || from.columns < 4 {
+        return copy_elements(from, to);
+    }
+    match level {
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx2(_) | Level::Avx512(_) if from.columns >= 8 => {
+            // SAFETY: both levels have AVX.
+            unsafe { transpose_avx(from, &mut to) }
+        }
+        #[cfg(target_arch = "aarch64")]
+        Level::Neon(simd) => transpose(simd, from, &mut to),
+        _ => transpose(portable(), from, &mut to),
+    }
+}
+
+fn portable() -> crate::cpu::simd::Portable {
+    #[cfg(target_arch = "x86_64")]
+    return fearless_simd::Level::baseline().as_sse2().expect("x86-64 has SSE2");
+    #[cfg(not(target_arch = "x86_64"))]
+    return fearless_simd::Fallback::new();
+}
+
+/// Calls `block` with the first source and target element of blocks of 4 by `WIDTH` that cover the
+/// matrices. The last block of a row or a column overlaps the one before it.
+#[inline(always)]
+fn for_each_block<const WIDTH: usize>(
+    from: Matrix<'_, f32>,
+    to: &mut MatrixMut<'_, f32>,
+    block: impl Fn(*const f32, *mut f32),
+) {
+    assert!(from.rows >= 4 && from.columns >= WIDTH);
+    // Sixteen columns fill whole cache lines of the target.
+    for band in pieces(from.columns, 16) {
+        for rows in pieces(from.rows, 4) {
+            let row = rows.end - 4;
+            for columns in pieces(band.len(), WIDTH) {
+                let column = (band.start + columns.start).min(from.columns - WIDTH);
+                block(
+                    from.address(row, column),
+                    to.start.wrapping_add(row * to.row_stride + column),
+                );
+            }
+        }
+    }
+}
+
+fn transpose<S: Simd>(simd: S, from: Matrix<'_, f32>, to: &mut MatrixMut<'_, f32>) {
+    let (from_stride, to_stride) = (from.column_stride, to.row_stride);
+    // SAFETY: each block of 4 by 4 is inside both matrices, and the source's columns are runs.
+    for_each_block::<4>(from, to, |from, to| unsafe {
+        let column = |i: isize| load::<S, f32x4<S>>(simd, from.offset(i * from_stride));
+        let ((low, high), (odd_low, odd_high)) =
+            (column(0).interleave(column(2)), column(1).interleave(column(3)));
+        let ((a, b), (c, d)) = (low.interleave(odd_low), high.interleave(odd_high));
+        for (i, row) in [a, b, c, d].into_iter().enumerate() {
+            store(row, to.add(i * to_stride));
+        }
+    });
+}
+
+/// Loading half vectors leaves only shuffles within halves, which no portable operation names.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx")]
+fn transpose_avx(from: Matrix<'_, f32>, to: &mut MatrixMut<'_, f32>) {
+    use std::arch::x86_64::*;
+    let (from_stride, to_stride) = (from.column_stride, to.row_stride);
+    // SAFETY: each block of 4 by 8 is inside both matrices, and the source's columns are runs.
+    for_each_block::<8>(from, to, |from, to| unsafe {
+        let pair = |i: isize| {
+            _mm256_loadu2_m128(from.offset((i + 4) * from_stride), from.offset(i * from_stride))
+        };
+        let (a, b, c, d) = (pair(0), pair(1), pair(2), pair(3));
+        let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+        let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+        _mm256_storeu_ps(to, _mm256_shuffle_ps::<0x44>(ab_low, cd_low));
+        _mm256_storeu_ps(to.add(to_stride), _mm256_shuffle_ps::<0xEE>(ab_low, cd_low));
+        _mm256_storeu_ps(to.add(2 * to_stride), _mm256_shuffle_ps::<0x44>(ab_high, cd_high));
+        _mm256_storeu_ps(to.add(3 * to_stride), _mm256_shuffle_ps::<0xEE>(ab_high, cd_high));
+    });
+}
+
+/// Cuts the right side into row-major panels of a tile's width. Zeros fill up the last.
+pub(super) fn right_panels(tiling: &Tiling, right: Matrix<'_, f32>, panels: &mut [f32]) {
+    let (depth, width) = (right.rows, tiling.width);
+    let panels = &mut panels[..depth * right.columns.next_multiple_of(width)];
+    let whole = if right.has_runs() { right.columns / width } else { 0 };
+    if whole > 0 {
+        dispatch!(tiling.level, _ => copy_runs(right.block(0..depth, 0..whole * width), width, panels));
+    }
+    for (panel, columns) in
+        panels.chunks_exact_mut(depth * width).zip(pieces(right.columns, width)).skip(whole)
+    {
+        if columns.len() < width {
+            panel.fill(0.0);
+        }
+        let to = MatrixMut::new(panel, [depth, columns.len()], width);
+        copy(tiling.level, right.block(0..depth, columns), to);
+    }
+}
+
+/// [`right_panels`] for whole panels of rows that are runs. It reads a few rows from end to end.
+#[inline(always)]
+fn copy_runs(right: Matrix<'_, f32>, width: usize, panels: &mut [f32]) {
+    const BAND: usize = 4;
+    assert!(panels.len() >= right.rows * right.columns && width.is_multiple_of(8));
+    for rows in pieces(right.rows, BAND) {
+        for columns in pieces(right.columns, width) {
+            let mut to =
+                panels.as_mut_ptr().wrapping_add(columns.start * right.rows + rows.start * width);
+            for row in rows.clone() {
+                for column in pieces(width, 8) {
+                    let from = right.address(row, columns.start + column.start);
+                    prefetch(
+                        from.wrapping_offset(right.row_stride.wrapping_mul(2 * BAND as isize)),
+                    );
+                    // SAFETY: eight elements of a whole panel, in a row and in `panels`.
+                    unsafe {
+                        to.cast::<[f32; 8]>().write(from.cast::<[f32; 8]>().read());
+                        to = to.add(8);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Cuts the left side into strips of [`ROWS`] rows, each stored term by term.
+pub(super) fn left_strips(left: Matrix<'_, f32>, strips: &mut [f32]) {
+    let (depth, strips) = (left.columns, strips.as_chunks_mut::<ROWS>().0);
+    let whole = if left.row_stride == 1 { left.rows / ROWS } else { 0 };
+    for term in 0..if whole > 0 { depth } else { 0 } {
+        let column = left.transposed().row(term).as_chunks::<ROWS>().0;
+        for (strip, elements) in column.iter().enumerate() {
+            prefetch(elements.as_ptr().wrapping_offset(left.column_stride.wrapping_mul(8)));
+            strips[strip * depth + term] = *elements;
+        }
+    }
+    for row in whole * ROWS..left.rows {
+        for (term, to) in strips[row / ROWS * depth..][..depth].iter_mut().enumerate() {
+            to[row % ROWS] = left.at(row, term);
+        }
+    }
+}

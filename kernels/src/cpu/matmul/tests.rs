@@ -1,0 +1,109 @@
+//! Every `f32` method against a naive loop, for every tile shape.
+
+use super::multiply::product_with;
+use super::tile::Tiling;
+use super::*;
+
+/// Small whole numbers, whose sums of products are exact in any order.
+fn values(len: usize, seed: usize) -> Vec<f32> {
+    (0..len)
+        .map(|i| ((i + seed).wrapping_mul(2_654_435_761) >> 7) % 9)
+        .map(|v| v as f32 - 4.0)
+        .collect()
+}
+
+/// Row-major, column-major, reversed, stepped and broadcast views of `2 * rows * columns + 1` values.
+fn views(data: &[f32], rows: usize, columns: usize) -> [Matrix<'_, f32>; 5] {
+    let (r, c) = (rows as isize, columns as isize);
+    [(1, [c, 1]), (0, [1, r]), (rows * columns - 1, [-c, -1]), (0, [2 * c, 2]), (0, [0, 1])]
+        .map(|(offset, strides)| Matrix::new(data, offset, [rows, columns], strides))
+}
+
+/// Runs `product` with each start on a result with a gap after each row, which must stay untouched.
+fn check(
+    left: Matrix<'_, f32>,
+    right: Matrix<'_, f32>,
+    what: &str,
+    products: &[&dyn Fn(MatrixMut<'_, f32>, Start<'_, f32>)],
+) {
+    let (m, k, n) = (left.rows, left.columns, right.columns);
+    let (bias, before) = (values(n, 5), values(m * (n + 1), 9));
+    let sum = |i, j| (0..k).map(|term| left.at(i, term) * right.at(term, j)).sum::<f32>();
+    let sums: Vec<_> = (0..m * n).map(|at| sum(at / n, at % n)).collect();
+    for start in [Start::Zero, Start::Existing, Start::Bias(&bias)] {
+        let mut expected = before.clone();
+        for (at, sum) in sums.iter().enumerate() {
+            let element = &mut expected[at + at / n];
+            *element = match start {
+                Start::Zero => *sum,
+                Start::Existing => sum + *element,
+                Start::Bias(bias) => sum + bias[at % n],
+            };
+        }
+        for (index, product) in products.iter().enumerate() {
+            let mut out = before.clone();
+            product(MatrixMut::new(&mut out, [m, n], n + 1), start);
+            assert!(out == expected, "method {index} on {m} x {k} x {n}, {what}");
+        }
+    }
+}
+
+#[test]
+fn every_tiling_agrees_with_a_naive_loop() {
+    let edges = (1..=13)
+        .flat_map(|m| [1, 3, 4, 8, 13, 17, 40, 63, 64, 83].map(|n| [m, 1 + (m * n) % 11, n]));
+    let blocked = [
+        [55, 530, 150],
+        [7, 20, 3400],
+        [100, 130, 33],
+        [1, 4200, 70],
+        [3, 77, 130],
+        [11, 40, 67],
+        [130, 45, 1],
+        [70, 99, 3],
+        [1, 9000, 1],
+    ];
+    for [m, k, n] in edges.chain(blocked) {
+        let (a, b) = (values(2 * m * k + 1, 1), values(2 * k * n + 1, 2));
+        for (i, j) in [(0, 0), (0, 1), (1, 0), (1, 1), (2, 3), (3, 4), (4, 2)] {
+            let (left, right) = (views(&a, m, k)[i], views(&b, k, n)[j]);
+            check(
+                left,
+                right,
+                &format!("views {i} and {j}"),
+                &[&|out, start| multiply(left, right, out, start).unwrap()],
+            );
+            for tiling in Tiling::all() {
+                let packed = Packed::with_tiling(tiling, right).unwrap();
+                check(
+                    left,
+                    right,
+                    &format!("views {i} and {j}, {tiling:?}"),
+                    &[
+                        &|out, start| product_with(&tiling, left, right, out, start).unwrap(),
+                        &|out, start| packed.multiply(left, out, start).unwrap(),
+                    ],
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_gathered_left_side_reads_its_offsets() {
+    let (m, k, n) = (29, 600, 37);
+    let (a, b) = (values(3 * m + 2 * k, 3), values(k * n, 4));
+    let rows: Vec<_> = (0..m as isize).map(|row| 3 * row).collect();
+    let terms: Vec<_> = (0..k as isize).rev().map(|term| 2 * term).collect();
+    let (left, right) = (Matrix::new(&a, 2 * (k - 1), [m, k], [3, -2]), Matrix::dense(&b, k, n));
+    for tiling in Tiling::all() {
+        let packed = Packed::with_tiling(tiling, right).unwrap();
+        let gathered = Gathered::new(&a, &rows, &terms);
+        check(
+            left,
+            right,
+            &format!("{tiling:?}"),
+            &[&|out, start| packed.multiply_gathered(gathered, out, start).unwrap()],
+        );
+    }
+}

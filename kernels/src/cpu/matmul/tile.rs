@@ -1,0 +1,250 @@
+//! The register tile: the innermost loop of every large `f32` product.
+//!
+//! A tile is six rows by as many vectors as the registers allow. The left side is read one element
+//! at a time, at a row's address plus a term's offset. So it needs no packing, and can as well be
+//! the patches of an image.
+
+use fearless_simd::{Simd, SimdBase, SimdFloat};
+
+use crate::cpu::simd::{self, Level};
+
+/// The rows of a tile.
+pub const ROWS: usize = 6;
+/// The most columns that a tile has on any level.
+pub(super) const WIDEST: usize = 64;
+
+/// A tile's shape, and the instruction set that runs it.
+#[derive(Clone, Copy, Debug)]
+pub struct Tiling {
+    pub(super) level: Level,
+    /// The columns of a tile, and so of a packed panel.
+    pub(super) width: usize,
+    run: unsafe fn(Level, &Strip<'_>),
+}
+
+macro_rules! tiling {
+    ($level:ident, $variant:ident, $vector:ident, $vectors:literal) => {{
+        unsafe fn run(level: Level, work: &Strip<'_>) {
+            let Level::$variant(simd) = level else { unreachable!("a tiling keeps its level") };
+            // SAFETY: the promise of the caller of `Tiling::run`.
+            dispatch!(@with simd, simd => unsafe { strip::<_, fearless_simd::$vector<_>, $vectors>(simd, work) })
+        }
+        let lanes = <fearless_simd::$vector<simd::Portable> as SimdBase<_>>::LEN;
+        Tiling { level: $level, width: $vectors * lanes, run }
+    }};
+}
+
+impl Tiling {
+    /// The tiling of the level in use.
+    #[inline]
+    pub fn best() -> Self {
+        Self::of(simd::level())
+    }
+
+    /// Sixteen registers hold 6 x 2 sums and thirty-two hold 6 x 4, besides one row of the right
+    /// side and one element of the left.
+    #[inline]
+    pub(super) fn of(level: Level) -> Self {
+        match level {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512(_) => tiling!(level, Avx512, f32x16, 4),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2(_) => tiling!(level, Avx2, f32x8, 2),
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon(_) => tiling!(level, Neon, f32x4, 4),
+            Level::Portable(_) => tiling!(level, Portable, f32x4, 2),
+        }
+    }
+
+    /// Every level that runs here, and the tile shapes of the others on the portable level.
+    #[cfg(test)]
+    pub(super) fn all() -> Vec<Self> {
+        let mut all: Vec<_> = Level::available().into_iter().map(Self::of).collect();
+        let level = all[all.len() - 1].level;
+        all.extend([
+            tiling!(level, Portable, f32x16, 4),
+            tiling!(level, Portable, f32x8, 2),
+            tiling!(level, Portable, f32x4, 4),
+        ]);
+        all
+    }
+
+    /// Computes a strip.
+    ///
+    /// # Safety
+    /// The strip's addresses must be as its fields describe them.
+    #[inline]
+    pub(super) unsafe fn run(&self, strip: &Strip<'_>) {
+        // SAFETY: the caller's promise.
+        unsafe { (self.run)(self.level, strip) }
+    }
+}
+
+/// Up to [`ROWS`] rows of a product, across any number of panels.
+pub(super) struct Strip<'a> {
+    pub rows: usize,
+    pub columns: usize,
+    /// Each row of the left side, readable at every one of `terms`. The last repeats past `rows`.
+    pub left: [*const f32; ROWS],
+    pub terms: &'a [isize],
+    /// The right side: panels of a tile's width, each with a row for each term. The last panel is
+    /// readable to the end of the vector that holds its last column.
+    pub right: *const f32,
+    pub term_stride: isize,
+    pub panel_stride: usize,
+    /// `rows` by `columns` elements to add to the product, or null. They may be `out` itself.
+    pub addend: *const f32,
+    pub addend_stride: usize,
+    /// `rows` by `columns` elements to write.
+    pub out: *mut f32,
+    pub out_stride: usize,
+}
+
+/// Runs the tiles of a strip, each in the smallest shape that covers it.
+#[inline(always)]
+unsafe fn strip<S: Simd, V: SimdFloat<S, Element = f32>, const VECTORS: usize>(
+    simd: S,
+    strip: &Strip<'_>,
+) {
+    let width = VECTORS * V::LEN;
+    macro_rules! tiles {
+        ($vectors:expr, $panels:expr) => {
+            // SAFETY: the caller's promise; the panels are among the strip's.
+            unsafe {
+                match strip.rows {
+                    ..=2 => tiles::<S, V, 2, { $vectors }>(simd, strip, $panels, width),
+                    3..=4 => tiles::<S, V, 4, { $vectors }>(simd, strip, $panels, width),
+                    _ => tiles::<S, V, ROWS, { $vectors }>(simd, strip, $panels, width),
+                }
+            }
+        };
+    }
+    let vectors = strip.columns.div_ceil(V::LEN);
+    let whole = vectors / VECTORS;
+    tiles!(VECTORS, 0..whole);
+    match vectors % VECTORS {
+        1 => tiles!(1, whole..whole + 1),
+        2 if const { VECTORS > 2 } => tiles!(2, whole..whole + 1),
+        3 if const { VECTORS > 3 } => tiles!(3, whole..whole + 1),
+        _ => {}
+    }
+}
+
+/// Runs a tile of `R` rows by `N` vectors on each of the strip's `panels`.
+#[inline(always)]
+unsafe fn tiles<S: Simd, V: SimdFloat<S, Element = f32>, const R: usize, const N: usize>(
+    simd: S,
+    strip: &Strip<'_>,
+    panels: std::ops::Range<usize>,
+    width: usize,
+) {
+    let (left, term_stride) = (strip.left, strip.term_stride);
+    for panel in panels {
+        let first = panel * width;
+        let mut sums = [[V::splat(simd, 0.0); N]; R];
+        let mut right = strip.right.wrapping_add(panel * strip.panel_stride);
+        for row in 0..R {
+            prefetch(strip.out.wrapping_add(row * strip.out_stride + first + N * V::LEN - 1));
+        }
+        macro_rules! add_term {
+            ($term:expr) => {{
+                let mut factors = [V::splat(simd, 0.0); N];
+                for vector in 0..N {
+                    // SAFETY: the panel has a row for each term, readable in whole vectors.
+                    factors[vector] = unsafe { load(simd, right.add(vector * V::LEN)) };
+                }
+                for row in 0..R {
+                    // SAFETY: each row is readable at each term.
+                    let element = V::splat(simd, unsafe { *left[row].offset($term) });
+                    for vector in 0..N {
+                        sums[row][vector] = element.mul_add(factors[vector], sums[row][vector]);
+                    }
+                }
+                right = right.wrapping_offset(term_stride);
+            }};
+        }
+        let (pairs, rest) = strip.terms.as_chunks::<2>();
+        for &[one, other] in pairs {
+            add_term!(one);
+            add_term!(other);
+        }
+        for &term in rest {
+            add_term!(term);
+        }
+
+        if first + N * V::LEN > strip.columns {
+            let mut spilled = std::mem::MaybeUninit::<[[f32; WIDEST]; ROWS]>::uninit();
+            let spilled = spilled.as_mut_ptr().cast::<f32>();
+            // SAFETY: a tile fits the array, and the columns that are read were just written.
+            unsafe {
+                for row in 0..R {
+                    for vector in 0..N {
+                        store(sums[row][vector], spilled.add(row * WIDEST + vector * V::LEN));
+                    }
+                }
+                finish_ragged(strip, first, spilled);
+            }
+            continue;
+        }
+        for row in 0..R {
+            for vector in 0..N {
+                if row < R - 1 || row < strip.rows {
+                    let (mut sum, column) = (sums[row][vector], first + vector * V::LEN);
+                    // SAFETY: the row and the vector's columns are in the strip.
+                    unsafe {
+                        if !strip.addend.is_null() {
+                            sum += load::<S, V>(
+                                simd,
+                                strip.addend.add(row * strip.addend_stride + column),
+                            );
+                        }
+                        store(sum, strip.out.add(row * strip.out_stride + column));
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Writes the strip's columns from `first` on, whose sums are in rows of [`WIDEST`] at `sums`.
+#[inline(never)]
+unsafe fn finish_ragged(strip: &Strip<'_>, first: usize, sums: *const f32) {
+    for row in 0..strip.rows {
+        for column in first..strip.columns {
+            // SAFETY: the element is in the strip, and the caller has written its sum.
+            unsafe {
+                let mut sum = *sums.add(row * WIDEST + column - first);
+                if !strip.addend.is_null() {
+                    sum += *strip.addend.add(row * strip.addend_stride + column);
+                }
+                *strip.out.add(row * strip.out_stride + column) = sum;
+            }
+        }
+    }
+}
+
+/// # Safety
+/// A vector's worth of elements at `from` must be readable.
+#[inline(always)]
+pub(super) unsafe fn load<S: Simd, V: SimdBase<S, Element = f32>>(simd: S, from: *const f32) -> V {
+    // SAFETY: the caller's promise.
+    V::load_array(simd, unsafe { from.cast::<V::Array>().read_unaligned() })
+}
+
+/// # Safety
+/// A vector's worth of elements at `to` must be writable.
+#[inline(always)]
+pub(super) unsafe fn store<S: Simd, V: SimdBase<S, Element = f32>>(vector: V, to: *mut f32) {
+    // SAFETY: the caller's promise.
+    unsafe { to.cast::<V::Array>().write_unaligned(vector.to_array()) }
+}
+
+/// Starts to fetch the cache line at any address.
+#[inline(always)]
+pub(super) fn prefetch(_address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: x86-64 always has SSE, and a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    }
+}
