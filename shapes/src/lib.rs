@@ -8,12 +8,16 @@
 #[macro_use]
 mod repeat;
 
+mod arithmetic;
 mod axes;
 mod dim;
 mod dyn_shape;
 mod list;
 mod rules;
 mod shape;
+pub mod slice;
+pub mod stated;
+mod table;
 
 pub use axes::{Axes, Axes2, Axes3, Axes4, Axes5, Axes6, Axis, OneAxis};
 #[doc(hidden)]
@@ -22,11 +26,25 @@ pub use dim::{Const, ConstDim, Dim, DimType};
 pub use dyn_shape::{DynShape, MAX_RANK, RankError};
 pub use rules::*;
 pub use shape::{ConstShape, Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6, Shape};
+pub use slice::{SliceEntries, SliceShape};
 
 /// What a program needs to write shapes and axes.
 pub mod prelude {
     pub use crate::{
         Axes2, Axes3, Axes4, Axes5, Axes6, Axis, Const, ConstDim, ConstShape, Dim, DynShape, Rank0,
-        Rank1, Rank2, Rank3, Rank4, Rank5, Rank6, Shape, dim,
+        Rank1, Rank2, Rank3, Rank4, Rank5, Rank6, Shape, dim, slice::NewAxis,
+    };
+}
+
+/// The types that the compiler's messages mention. They are of no use in a program, but the
+/// compiler prints a type by its bare name only if it is public and not hidden.
+pub mod in_messages {
+    pub use crate::{
+        arithmetic::{ProductOf, SumOf, Unfit, twin::*},
+        rules::{
+            resize::Quotient,
+            window::{Spread, Windows},
+        },
+        slice::rule::Sliced,
     };
 }

@@ -1,6 +1,6 @@
 //! Tuples as nested pairs, `(A, (B, ()))`, so that one recursive rule serves every rank.
 
-use crate::{Dim, Shape};
+use crate::{Dim, DynShape, Shape};
 
 /// A tuple of any types.
 pub trait ToList {
@@ -8,7 +8,11 @@ pub trait ToList {
     type List;
 }
 
-/// Nested pairs of at most six dimensions.
+/// Nested pairs of at most six dimensions. [`DynShape`] passes through.
+#[diagnostic::on_unimplemented(
+    message = "the result would have more than six axes",
+    note = "a `DynShape` can have eight: convert with `into_dyn`"
+)]
 pub trait ToShape {
     /// The tuple of them.
     type Shape: Shape;
@@ -20,6 +24,24 @@ pub trait Slot<const I: isize> {
     type Item;
     /// The tuple with `New` in its place.
     type With<New>;
+    /// The items before it, as nested pairs.
+    type Before;
+    /// The items after it, as nested pairs.
+    type After;
+}
+
+/// Nested pairs, to be followed by those of `Tail`.
+pub trait Append<Tail> {
+    /// Both lists as one.
+    type List;
+}
+
+impl<Tail> Append<Tail> for () {
+    type List = Tail;
+}
+
+impl<First, Rest: Append<Tail>, Tail> Append<Tail> for (First, Rest) {
+    type List = (First, Rest::List);
 }
 
 /// Marks the place of a dimension that a rule removes.
@@ -63,6 +85,7 @@ to_list!(A B C D E F G H I J K L);
 
 macro_rules! to_shape {
     ($($dim:ident)*) => {
+        #[diagnostic::do_not_recommend]
         impl<$($dim: Dim),*> ToShape for nested!($($dim)*) {
             type Shape = ($($dim,)*);
         }
@@ -71,11 +94,18 @@ macro_rules! to_shape {
 
 for_each_rank!(to_shape);
 
+#[diagnostic::do_not_recommend]
+impl ToShape for DynShape {
+    type Shape = DynShape;
+}
+
 macro_rules! slot {
     ($index:literal [$($before:ident)*] $item:ident [$($after:ident)*]) => {
         impl<$($before,)* $item, $($after),*> Slot<$index> for ($($before,)* $item, $($after,)*) {
             type Item = $item;
             type With<New> = ($($before,)* New, $($after,)*);
+            type Before = nested!($($before)*);
+            type After = nested!($($after)*);
         }
     };
 }

@@ -1,4 +1,4 @@
-//! Macros that repeat an impl over ranks and axes.
+//! Macros for what the language cannot repeat: impls over ranks and axes, and `?` in `const` code.
 
 /// Calls `$rule!(A B ..)` with the dimensions of each rank from 0 to 6.
 macro_rules! for_each_rank {
@@ -31,5 +31,30 @@ macro_rules! for_each_axis {
         $rule!($from_start [$($before)*] $dim [$($after)*]);
         $rule!($from_end [$($before)*] $dim [$($after)*]);
         for_each_axis!($rule [$($before)* $dim] $([$after $next_from_start $next_from_end])*);
+    };
+}
+
+/// Implements a trait that accepts the outcome of a computed size unless it is `Unfit`.
+macro_rules! verdict {
+    ($name:ident<$($parameter:ident),+>) => {
+        #[diagnostic::do_not_recommend]
+        impl<$($parameter,)+ const N: usize> $name<$($parameter),+> for crate::Const<N> {
+            type Out = Self;
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl<$($parameter),+> $name<$($parameter),+> for usize {
+            type Out = Self;
+        }
+    };
+}
+
+/// `?` for a `const fn`.
+macro_rules! some {
+    ($option:expr) => {
+        match $option {
+            Some(value) => value,
+            None => return None,
+        }
     };
 }

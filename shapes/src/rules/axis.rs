@@ -14,6 +14,10 @@ use crate::{
 pub trait HasAxis<Ax>: Shape {
     /// The dimension of that axis.
     type Dim: Dim;
+    /// The shape with `New` at that axis.
+    type With<New: Dim>: Shape;
+    /// The shape without that axis.
+    type Without: Shape;
 }
 
 /// A shape whose axis `Ax` can take the dimension `New`.
@@ -47,6 +51,8 @@ macro_rules! one_axis {
             for ($($before,)* $dim, $($after,)*)
         {
             type Dim = $dim;
+            type With<New: Dim> = ($($before,)* New, $($after,)*);
+            type Without = ($($before,)* $($after,)*);
         }
 
         #[diagnostic::do_not_recommend]
@@ -71,6 +77,8 @@ for_each_axis!(one_axis);
 #[diagnostic::do_not_recommend]
 impl<Ax: OneAxis> HasAxis<Ax> for DynShape {
     type Dim = usize;
+    type With<New: Dim> = DynShape;
+    type Without = DynShape;
 }
 
 #[diagnostic::do_not_recommend]

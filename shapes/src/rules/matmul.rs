@@ -29,6 +29,19 @@ pub trait MatMulShape<Rhs>: Shape {
 pub trait TransposeShape: Shape {
     /// The shape with its last two axes swapped.
     type Out: Shape;
+    /// The shape with one `usize` in place of its last two axes.
+    type Diagonal: Shape;
+}
+
+/// A square matrix, or a batch of them.
+#[diagnostic::on_unimplemented(
+    message = "the shape `{Self}` does not end in two equal dimensions",
+    label = "needs square matrices",
+    note = "`diagonal_at(0)` takes the diagonal of any matrix"
+)]
+pub trait DiagonalShape: Shape {
+    /// The shape without its last axis.
+    type Out: Shape;
 }
 
 macro_rules! product {
@@ -52,6 +65,12 @@ macro_rules! matrices {
         #[diagnostic::do_not_recommend]
         impl<$($batch: Dim,)* M: Dim, N: Dim> TransposeShape for ($($batch,)* M, N) {
             type Out = ($($batch,)* N, M);
+            type Diagonal = ($($batch,)* usize,);
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl<$($batch: Dim,)* N: Dim> DiagonalShape for ($($batch,)* N, N) {
+            type Out = ($($batch,)* N,);
         }
     )*};
 }
@@ -68,5 +87,11 @@ batches!([A][A B][A B C][A B C D]);
 
 #[diagnostic::do_not_recommend]
 impl TransposeShape for DynShape {
+    type Out = DynShape;
+    type Diagonal = DynShape;
+}
+
+#[diagnostic::do_not_recommend]
+impl DiagonalShape for DynShape {
     type Out = DynShape;
 }

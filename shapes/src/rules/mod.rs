@@ -1,13 +1,26 @@
 //! The shape rule of each operation: a trait that holds for the shapes that the operation accepts,
 //! with the result's shape as `Out`.
 //!
-//! Impls are marked `do_not_recommend` wherever a failure inside them should be reported as a
-//! failure of the rule, in the rule's own words.
+//! Two habits keep a mistake to one readable error. An impl is marked `do_not_recommend` where a
+//! failure inside it should be reported in its trait's own words. And a bound that makes sense only
+//! after another is put on that one's output, which stays unknown, and so silent, if it fails.
 
 mod axis;
+mod broadcast;
+mod concat;
+mod flatten;
 mod join;
 mod matmul;
+mod reorder;
+pub(crate) mod resize;
+pub(crate) mod window;
 
 pub use axis::{HasAxis, ReduceShape, ResizeAxis};
+pub use broadcast::BroadcastShape;
+pub use concat::{AlignedShapes, ConcatShape, Repeated, StackShape};
+pub use flatten::{FlattenShape, HasRun, UnflattenShape};
 pub use join::JoinShape;
-pub use matmul::{MatMulShape, TransposeShape};
+pub use matmul::{DiagonalShape, MatMulShape, TransposeShape};
+pub use reorder::{InsertAxis, PermuteShape, SqueezeShape};
+pub use resize::{ChunkShape, PadShape, RepeatShape};
+pub use window::{Ceil, Floor, Rounding, TransposedWindow, Window, WindowSizes};

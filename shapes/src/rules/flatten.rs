@@ -1,0 +1,131 @@
+//! Rules that merge neighbouring axes and split one into several.
+
+use crate::{
+    Axes, Axes2, Axis, DynShape, OneAxis, Shape,
+    arithmetic::{Computed, ProductOf, twin::flatten_as},
+    list::{Append, Slot, ToList, ToShape},
+};
+
+/// A shape in which `Ax` names a run of axes: `Axes2<First, Last>`, or `Axis<First>` to the end.
+#[diagnostic::on_unimplemented(
+    message = "`{Ax}` does not name a run of axes of the shape `{Self}`",
+    label = "no such run of axes",
+    note = "`Axis::<1>` runs from axis 1 to the end; `Axes2::<1, 2>` names the first and the last, in that order"
+)]
+pub trait HasRun<Ax>: Shape {
+    /// The dimensions before, in and after the run, as nested pairs.
+    #[doc(hidden)]
+    type Parts;
+}
+
+#[diagnostic::do_not_recommend]
+impl<S, Before, Last, Earlier, After, Run, const I: isize, const J: isize> HasRun<Axes2<I, J>> for S
+where
+    S: Shape + Slot<I, Before = Before> + ToList,
+    S: Slot<J, Before = Earlier, Item = Last, After = After>,
+    Earlier: Skip<Before, List: Append<(Last, ()), List = Run>>,
+{
+    type Parts = (Before, Run, After);
+}
+
+#[diagnostic::do_not_recommend]
+impl<S, Before, First, Rest, const I: isize> HasRun<Axis<I>> for S
+where
+    S: Shape + Slot<I, Before = Before, Item = First, After = Rest> + ToList,
+{
+    type Parts = (Before, (First, Rest), ());
+}
+
+#[diagnostic::do_not_recommend]
+impl<Ax: Axes> HasRun<Ax> for DynShape {
+    type Parts = DynShape;
+}
+
+/// Nested pairs that are at least as long as `Prefix`.
+pub trait Skip<Prefix> {
+    /// What follows that many items.
+    type List;
+}
+
+impl<List> Skip<()> for List {
+    type List = List;
+}
+
+impl<First, Rest: Skip<More>, Skipped, More> Skip<(Skipped, More)> for (First, Rest) {
+    type List = Rest::List;
+}
+
+/// A shape whose run of axes `Ax` can be merged into one.
+pub trait FlattenShape<Ax>: Shape {
+    /// The shape with the product of the run, which is `usize` unless all of it is `Const`.
+    type Out: Shape;
+}
+
+impl<S: HasRun<Ax, Parts: Merge<Out = Out>>, Ax, Out: Shape> FlattenShape<Ax> for S {
+    type Out = Out;
+}
+
+/// The [`HasRun::Parts`] of a shape.
+pub trait Merge {
+    type Out;
+}
+
+impl Merge for DynShape {
+    type Out = DynShape;
+}
+
+// A run of one axis is left alone, and so keeps its name.
+impl<Before, Only, After, Out> Merge for (Before, (Only, ()), After)
+where
+    Before: Append<(Only, After), List: ToShape<Shape = Out>>,
+{
+    type Out = Out;
+}
+
+impl<Before, First, Second, Rest, After, Size, Out> Merge
+    for (Before, (First, (Second, Rest)), After)
+where
+    Rest: Factors<ProductOf<First, Second>, Product: Computed<flatten_as, Out = Size>>,
+    Before: Append<(Size, After), List: ToShape<Shape = Out>>,
+{
+    type Out = Out;
+}
+
+/// Nested pairs of dimensions.
+pub trait Factors<Earlier> {
+    /// `Earlier` times their product, as an expression.
+    type Product;
+}
+
+impl<Earlier> Factors<Earlier> for () {
+    type Product = Earlier;
+}
+
+impl<Earlier, D, Rest: Factors<ProductOf<Earlier, D>>> Factors<Earlier> for (D, Rest) {
+    type Product = Rest::Product;
+}
+
+/// A shape whose axis `Ax` can be replaced by all the dimensions of the shape `Parts`.
+#[diagnostic::on_unimplemented(
+    message = "cannot unflatten `{Ax}` of the shape `{Self}` into `{Parts}`",
+    label = "there is no such axis, or the result would have more than six"
+)]
+pub trait UnflattenShape<Ax, Parts>: Shape {
+    /// The shape with those dimensions in the axis's place.
+    type Out: Shape;
+}
+
+#[diagnostic::do_not_recommend]
+impl<S, Parts, Before, After, Tail, Out: Shape, const I: isize> UnflattenShape<Axis<I>, Parts> for S
+where
+    S: Shape + Slot<I, Before = Before, After = After> + ToList,
+    Parts: ToList<List: Append<After, List = Tail>>,
+    Before: Append<Tail, List: ToShape<Shape = Out>>,
+{
+    type Out = Out;
+}
+
+#[diagnostic::do_not_recommend]
+impl<Ax: OneAxis, Parts: Shape> UnflattenShape<Ax, Parts> for DynShape {
+    type Out = DynShape;
+}

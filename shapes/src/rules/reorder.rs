@@ -1,0 +1,118 @@
+//! Rules that reorder axes, or add and remove axes of size 1.
+
+use crate::{
+    Axes, Axes2, Axes3, Axes4, Axes5, Axes6, Axis, Const, Dim, DynShape, OneAxis, Shape,
+    list::{Dropped, Slot},
+    rules::axis::Replace,
+};
+
+/// A shape of whose axes `Ax` is an ordering.
+#[diagnostic::on_unimplemented(
+    message = "`{Ax}` is not an ordering of the axes of `{Self}`",
+    label = "must name every axis exactly once"
+)]
+pub trait PermuteShape<Ax>: Shape {
+    /// The shape whose axis `i` is the one that `Ax` names in place `i`.
+    type Out: Shape;
+}
+
+/// A tuple of which `Ax` names distinct items.
+#[diagnostic::on_unimplemented(
+    message = "`{Ax}` is not an ordering of the axes of `{Self}`",
+    label = "must name every axis exactly once"
+)]
+pub trait Ordering<Ax> {
+    /// Those items, in that order.
+    type Out;
+}
+
+macro_rules! permute {
+    ($($axes:ident($($index:ident $from:ident $to:ident),+))*) => {$(
+        impl<S, $($to,)+ $(const $index: isize),+> Ordering<$axes<$($index),+>> for S
+        where
+            S: Replace<$axes<$($index),+>, Dropped> $(+ Slot<$index, Item = $to>)+,
+        {
+            type Out = ($($to,)+);
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl<$($from: Dim, $to: Dim,)+ $(const $index: isize),+> PermuteShape<$axes<$($index),+>>
+            for ($($from,)+)
+        where
+            Self: Ordering<$axes<$($index),+>, Out = ($($to,)+)>,
+        {
+            type Out = ($($to,)+);
+        }
+    )*};
+}
+
+permute! {
+    Axis(I A U)
+    Axes2(I A U, J B V)
+    Axes3(I A U, J B V, K C W)
+    Axes4(I A U, J B V, K C W, L D X)
+    Axes5(I A U, J B V, K C W, L D X, M E Y)
+    Axes6(I A U, J B V, K C W, L D X, M E Y, N F Z)
+}
+
+#[diagnostic::do_not_recommend]
+impl PermuteShape<()> for () {
+    type Out = ();
+}
+
+#[diagnostic::do_not_recommend]
+impl<Ax: Axes> PermuteShape<Ax> for DynShape {
+    type Out = DynShape;
+}
+
+/// A shape whose axis `Ax` is `Const<1>`.
+#[diagnostic::on_unimplemented(
+    message = "the shape `{Self}` does not have `Const<1>` at `{Ax}`",
+    label = "only an axis of size 1 can be squeezed",
+    note = "`select` removes an axis of any size"
+)]
+pub trait SqueezeShape<Ax>: Shape {
+    /// The shape without that axis.
+    type Out: Shape;
+}
+
+/// A shape that has room for a new axis, which `Ax` names in the result.
+#[diagnostic::on_unimplemented(
+    message = "cannot give the shape `{Self}` a new axis at `{Ax}`",
+    label = "the result would have no such axis, or more than six",
+    note = "the index counts the result's axes, so `Axis::<-1>` appends one"
+)]
+pub trait InsertAxis<Ax>: Shape {
+    /// The shape with `New` at that axis.
+    type Out<New: Dim>: Shape;
+}
+
+macro_rules! one_axis {
+    ($index:literal [$($before:ident)*] $dim:ident [$($after:ident)*]) => {
+        #[diagnostic::do_not_recommend]
+        impl<$($before: Dim,)* $($after: Dim),*> SqueezeShape<Axis<$index>>
+            for ($($before,)* Const<1>, $($after,)*)
+        {
+            type Out = ($($before,)* $($after,)*);
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl<$($before: Dim,)* $($after: Dim),*> InsertAxis<Axis<$index>>
+            for ($($before,)* $($after,)*)
+        {
+            type Out<New: Dim> = ($($before,)* New, $($after,)*);
+        }
+    };
+}
+
+for_each_axis!(one_axis);
+
+#[diagnostic::do_not_recommend]
+impl<Ax: OneAxis> SqueezeShape<Ax> for DynShape {
+    type Out = DynShape;
+}
+
+#[diagnostic::do_not_recommend]
+impl<Ax: OneAxis> InsertAxis<Ax> for DynShape {
+    type Out<New: Dim> = DynShape;
+}

@@ -1,0 +1,76 @@
+//! Rules that compute a new size for one axis. It is `usize` unless every operand is `Const`.
+
+use core::marker::PhantomData;
+
+use crate::{
+    Const, Dim, HasAxis, Shape,
+    arithmetic::{
+        Computed, Formula, IfAtLeast, Over, ProductOf, SumOf,
+        twin::{chunk_as, pad_as, repeat_as},
+    },
+};
+
+/// A shape whose axis `Ax` can be padded by `Before` and `After` elements.
+pub trait PadShape<Ax, Before, After>: Shape {
+    /// The shape with the padded size.
+    type Out: Shape;
+}
+
+impl<S, Ax, Before, After, Old, New: Dim, Out: Shape> PadShape<Ax, Before, After> for S
+where
+    S: HasAxis<Ax, Dim = Old, With<New> = Out>,
+    SumOf<Old, SumOf<Before, After>>: Computed<pad_as, Out = New>,
+{
+    type Out = Out;
+}
+
+/// A shape that can be tiled `Count` times along the axis `Ax`.
+pub trait RepeatShape<Ax, Count>: Shape {
+    /// The shape with the multiplied size.
+    type Out: Shape;
+}
+
+impl<S, Ax, Count, Old, New: Dim, Out: Shape> RepeatShape<Ax, Count> for S
+where
+    S: HasAxis<Ax, Dim = Old, With<New> = Out>,
+    ProductOf<Count, Old>: Computed<repeat_as, Out = New>,
+{
+    type Out = Out;
+}
+
+/// A shape that can be cut into `Count` equal chunks along the axis `Ax`.
+pub trait ChunkShape<Ax, Count>: Shape {
+    /// The shape of one chunk.
+    type Out: Shape;
+}
+
+impl<S, Ax, Count, Old, New: Dim, Out: Shape> ChunkShape<Ax, Count> for S
+where
+    S: HasAxis<Ax, Dim = Old, With<New> = Out>,
+    Quotient<Old, Count>: Computed<chunk_as, Out: Divides<Old, Count, Out = New>>,
+{
+    type Out = Out;
+}
+
+/// `Size / Count`, which must leave no remainder.
+pub struct Quotient<Size, Count>(PhantomData<(Size, Count)>);
+
+impl<Size, Count> Formula for Quotient<Size, Count> {
+    // `Count` leads, so that a run-time count gives `usize` even if `Size` is generic.
+    type Tree = SumOf<
+        ProductOf<Count, Const<0>>,
+        IfAtLeast<ProductOf<Count, Over<Size, Count>>, Size, Over<Size, Count>>,
+    >;
+}
+
+/// The outcome of a [`Quotient`] that exists.
+#[diagnostic::on_unimplemented(
+    message = "cannot cut a dimension of `{Size}` into `{Count}` equal chunks",
+    label = "the count does not divide the size",
+    note = "`split` takes the size of each part"
+)]
+pub trait Divides<Size, Count> {
+    type Out: Dim;
+}
+
+verdict!(Divides<Size, Count>);
