@@ -50,7 +50,8 @@ pub mod twin {
         )*};
     }
 
-    twins!(chunk_as concat_as conv2d_as conv_transpose2d_as flatten_as pad_as repeat_as slice_as);
+    twins!(chunk_as concat_as flatten_as pad_as repeat_as slice_as);
+    twins!(conv1d_as conv2d_as conv_transpose1d_as conv_transpose2d_as);
 }
 
 /// A size as messages show it, which may be short for a longer expression.
