@@ -1,0 +1,238 @@
+//! Finding the devices, and choosing one.
+
+use std::cmp::Reverse;
+use std::fmt;
+use std::sync::OnceLock;
+
+use opencl3::device::{
+    CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU,
+    CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, CL_FP_FMA, Device,
+};
+use opencl3::error_codes::{CL_PLATFORM_NOT_FOUND_KHR, ClError, DLOPEN_RUNTIME_LOAD_FAILED};
+use opencl3::platform::{Platform, get_platforms};
+
+use super::DeviceChoice;
+use crate::Result;
+
+/// An OpenCL device and its limits. It prints as one line.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// Its place in [`OpenCl::devices`](super::OpenCl::devices).
+    pub index: usize,
+    /// The name that the driver gives it.
+    pub name: String,
+    /// Its maker.
+    pub vendor: String,
+    /// The name of the driver's platform.
+    pub platform: String,
+    /// The driver's version.
+    pub driver: String,
+    /// The kind of hardware.
+    pub kind: DeviceKind,
+    /// The number of cores or multiprocessors.
+    pub compute_units: usize,
+    /// The bytes of its memory.
+    pub memory: u64,
+    /// The most bytes in one tensor.
+    pub max_allocation: u64,
+    /// The bytes of memory that a work-group can share.
+    pub local_memory: usize,
+    /// The most items in a work-group.
+    pub max_work_group: usize,
+    /// Whether it has double precision.
+    pub fp64: bool,
+    pub(super) device: Device,
+    pub(super) max_work_items: [usize; 3],
+    pub(super) address_bits: u32,
+    /// The `f32` lanes in one of its vector registers.
+    pub(super) vector_width: usize,
+    pub(super) fused_multiply_add: bool,
+    pub(super) exact_division: bool,
+    /// Whether it uses the host's memory, as an integrated GPU does.
+    integrated: bool,
+}
+
+/// The kind of hardware behind a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// A graphics processor.
+    Gpu,
+    /// The host's processors.
+    Cpu,
+    /// Another accelerator.
+    Other,
+}
+
+impl fmt::Display for DeviceInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { index, name, platform, driver, compute_units, .. } = self;
+        let kind = match self.kind {
+            DeviceKind::Gpu => "GPU",
+            DeviceKind::Cpu => "CPU",
+            DeviceKind::Other => "accelerator",
+        };
+        write!(
+            f,
+            "{index}: {name} ({kind}, {compute_units} compute units, {:.1} GiB, {}fp64; {platform} {driver})",
+            self.memory as f64 / f64::from(1 << 30),
+            if self.fp64 { "" } else { "no " },
+        )
+    }
+}
+
+/// At least one device. The drivers are asked once, since some cannot start on two threads at a time.
+pub(super) fn devices() -> Result<&'static [DeviceInfo]> {
+    static DEVICES: OnceLock<Result<Vec<DeviceInfo>>> = OnceLock::new();
+    DEVICES.get_or_init(find).as_deref().map_err(Clone::clone)
+}
+
+pub(super) fn choose(choice: Option<&DeviceChoice>) -> Result<&'static DeviceInfo> {
+    let devices = devices()?;
+    choose_among(devices, choice).ok_or_else(|| {
+        let wanted = match choice {
+            Some(DeviceChoice::Index(index)) => format!("has index {index}"),
+            Some(DeviceChoice::Name(name)) => format!("has {name:?} in its name"),
+            None => "was found".into(),
+        };
+        let list: String = devices.iter().map(|device| format!("\n  {device}")).collect();
+        error!(Device, "no OpenCL device {wanted}; choose one of these:{list}")
+    })
+}
+
+fn choose_among<'a>(
+    devices: &'a [DeviceInfo],
+    choice: Option<&DeviceChoice>,
+) -> Option<&'a DeviceInfo> {
+    let part = match choice {
+        Some(DeviceChoice::Index(index)) => return devices.get(*index),
+        Some(DeviceChoice::Name(name)) => name.to_lowercase(),
+        None => String::new(),
+    };
+    let named = devices.iter().filter(|device| {
+        let names = [&device.name, &device.vendor, &device.platform];
+        names.iter().any(|name| name.to_lowercase().contains(&part))
+    });
+    named.min_by_key(|device| {
+        let gpu = device.kind == DeviceKind::Gpu;
+        (Reverse(gpu), device.integrated, device.kind == DeviceKind::Other)
+    })
+}
+
+fn find() -> Result<Vec<DeviceInfo>> {
+    const INSTALL: &str = "install your GPU's OpenCL driver, or PoCL to run on the processor \
+        (Debian and Ubuntu: `apt install pocl-opencl-icd`), or use the `Cpu` device";
+    let platforms = match get_platforms() {
+        Ok(platforms) => platforms,
+        Err(ClError(CL_PLATFORM_NOT_FOUND_KHR)) => Vec::new(),
+        Err(ClError(DLOPEN_RUNTIME_LOAD_FAILED)) => bail!(
+            Device,
+            "cannot load the OpenCL library (Debian and Ubuntu: `apt install ocl-icd-libopencl1`); \
+             set OPENCL_DYLIB_PATH if it is in an unusual place, or {INSTALL}"
+        ),
+        Err(error) => bail!(Device, "cannot list the OpenCL drivers ({error}); {INSTALL}"),
+    };
+    ensure!(!platforms.is_empty(), Device, "no OpenCL driver is installed; {INSTALL}");
+    let mut devices = Vec::new();
+    for platform in &platforms {
+        // One broken driver must not hide the devices of the others.
+        for id in platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default() {
+            devices.extend(describe(platform, Device::new(id), devices.len()).ok().flatten());
+        }
+    }
+    if devices.is_empty() {
+        let names: Vec<_> = platforms.iter().filter_map(|platform| platform.name().ok()).collect();
+        bail!(
+            Device,
+            "the OpenCL drivers {names:?} offer no device of OpenCL 1.2 or later; check with \
+             `clinfo` that this user can reach the GPU, or {INSTALL}"
+        );
+    }
+    Ok(devices)
+}
+
+/// `None` for a device that cannot run the kernels.
+fn describe(
+    platform: &Platform,
+    device: Device,
+    index: usize,
+) -> opencl3::Result<Option<DeviceInfo>> {
+    let version = device.version()?;
+    let old = version.starts_with("OpenCL 1.0") || version.starts_with("OpenCL 1.1");
+    if old || !device.available()? || !device.compiler_available()? || !device.endian_little()? {
+        return Ok(None);
+    }
+    let (kinds, floats) = (device.dev_type()?, device.single_fp_config()?);
+    let items = device.max_work_item_sizes()?;
+    let max_work_items = std::array::from_fn(|axis| items.get(axis).copied().unwrap_or(1));
+    Ok(Some(DeviceInfo {
+        index,
+        name: device.name()?.trim().into(),
+        vendor: device.vendor()?,
+        platform: platform.name()?,
+        driver: device.driver_version()?,
+        kind: match kinds {
+            _ if kinds & CL_DEVICE_TYPE_GPU != 0 => DeviceKind::Gpu,
+            _ if kinds & CL_DEVICE_TYPE_CPU != 0 => DeviceKind::Cpu,
+            _ => DeviceKind::Other,
+        },
+        compute_units: device.max_compute_units()?.max(1) as usize,
+        memory: device.global_mem_size()?,
+        max_allocation: device.max_mem_alloc_size()?,
+        local_memory: usize::try_from(device.local_mem_size()?).unwrap_or(usize::MAX),
+        max_work_group: device.max_work_group_size()?.min(max_work_items[0]).max(1),
+        fp64: device.double_fp_config().is_ok_and(|config| config != 0),
+        device,
+        max_work_items,
+        address_bits: device.address_bits()?,
+        vector_width: device.native_vector_width_float()? as usize,
+        fused_multiply_add: floats & CL_FP_FMA != 0,
+        exact_division: floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0,
+        integrated: device.host_unified_memory().unwrap_or(false),
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn device(name: &str, kind: DeviceKind, integrated: bool) -> DeviceInfo {
+        DeviceInfo {
+            index: 0,
+            name: name.into(),
+            vendor: String::new(),
+            platform: String::new(),
+            driver: String::new(),
+            kind,
+            compute_units: 1,
+            memory: 0,
+            max_allocation: 0,
+            local_memory: 0,
+            max_work_group: 1,
+            fp64: false,
+            device: Device::new(std::ptr::null_mut()),
+            max_work_items: [1; 3],
+            address_bits: 64,
+            vector_width: 1,
+            fused_multiply_add: false,
+            exact_division: false,
+            integrated,
+        }
+    }
+
+    #[test]
+    fn a_card_beats_an_integrated_gpu_which_beats_a_processor() {
+        let devices = [
+            device("Acme Processor", DeviceKind::Cpu, true),
+            device("Acme Graphics", DeviceKind::Gpu, true),
+            device("Card A", DeviceKind::Gpu, false),
+            device("Card B", DeviceKind::Gpu, false),
+        ];
+        let chosen = |choice: Option<_>| choose_among(&devices, choice.as_ref()).map(|d| &*d.name);
+        assert_eq!(chosen(None), Some("Card A"));
+        assert_eq!(chosen(Some(DeviceChoice::Name("ACME".into()))), Some("Acme Graphics"));
+        assert_eq!(chosen(Some(DeviceChoice::Index(0))), Some("Acme Processor"));
+        assert_eq!(chosen(Some(DeviceChoice::Index(4))), None);
+    }
+}

@@ -1,0 +1,125 @@
+//! Buffers on an OpenCL device.
+
+use super::launch::{Argument, Define, Source, stored};
+use super::{Block, OpenCl};
+use crate::buffer::Memory;
+use crate::cpu::Cpu;
+use crate::traits::{ConcatAlongKernel, MemoryKernel, SliceKernel};
+use crate::{Buffer, DType, Device, Elements, Layout, Result, Scalar, View, ViewMut};
+
+static REGION: Source = source!("region.cl");
+
+/// The elements that one work-item moves on a CPU driver.
+const SHARE: usize = 16 << 10;
+
+impl MemoryKernel for OpenCl {
+    fn allocate(&self, dtype: DType, len: usize) -> Result<Buffer> {
+        self.expect_support(dtype)?;
+        Ok(Buffer::new(self.erase(), dtype, len, Memory::OpenCl(Block::new(self, dtype, len)?)))
+    }
+
+    fn upload(&self, elements: Elements<'_>) -> Result<Buffer> {
+        let (runtime, buffer) =
+            (self.runtime(), self.allocate(elements.dtype(), elements.count())?);
+        if let Some(memory) = self.memory_of(&buffer)? {
+            runtime.attempt("write a buffer", || runtime.queue.write(memory, elements.bytes()))?;
+        }
+        Ok(buffer)
+    }
+
+    fn download(&self, source: View<'_>) -> Result<Buffer> {
+        let (runtime, layout, dtype) = (self.runtime(), source.layout(), source.dtype());
+        if !layout.is_contiguous() {
+            return self.download(View::new(&self.copy_dense(source)?, &layout.densified())?);
+        }
+        let mut host = Cpu::try_default()?.allocate(dtype, layout.len())?;
+        if let Some(memory) = self.memory_of(source.buffer())?.filter(|_| !layout.is_empty()) {
+            let (start, bytes) = (layout.offset() * dtype.size(), host.host_bytes_mut()?);
+            runtime.attempt("read a result", || runtime.queue.read(memory, start, bytes))?;
+            if dtype == DType::Bool {
+                // Device memory that no kernel wrote holds any bytes, which a `bool` must not.
+                bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+            }
+        }
+        self.0.faults.check(runtime)?;
+        Ok(host)
+    }
+
+    fn fill_region(&self, target: ViewMut<'_>, value: Scalar) -> Result<()> {
+        let value = stored(value, target.buffer.dtype());
+        self.write_region(Effect::Fill, &value, target.layout, target)
+    }
+
+    fn finish_queued(&self) -> Result<()> {
+        let runtime = self.runtime();
+        let finished = runtime.queue.finish();
+        finished.map_err(|error| super::runtime::failure(self.info(), "finish its work", error))?;
+        self.0.faults.check(runtime)
+    }
+}
+
+impl SliceKernel for OpenCl {
+    fn copy_region(&self, source: View<'_>, target: ViewMut<'_>) -> Result<()> {
+        target.expect_like(source)?;
+        self.write_region(Effect::Copy, source.buffer(), source.layout(), target)
+    }
+
+    fn add_region(&self, source: View<'_>, target: ViewMut<'_>) -> Result<()> {
+        target.expect_like(source)?;
+        let dtype = source.dtype();
+        ensure!(dtype.is_differentiable(), DType, "cannot add gradients of {dtype}");
+        self.write_region(Effect::Add, source.buffer(), source.layout(), target)
+    }
+}
+
+impl ConcatAlongKernel for OpenCl {}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Effect {
+    Fill,
+    Copy,
+    Add,
+}
+
+impl OpenCl {
+    fn write_region(
+        &self,
+        effect: Effect,
+        source: &dyn Argument,
+        from: &Layout,
+        target: ViewMut<'_>,
+    ) -> Result<()> {
+        let (len, dtype) = (target.layout.len(), target.buffer.dtype());
+        if len == 0 {
+            return Ok(());
+        }
+        // Neighbouring items write neighbouring elements.
+        let order = target.layout.memory_order();
+        let [from, to] =
+            Layout::coalesce([&from.permute(&order)?, &target.layout.permute(&order)?]);
+        let types = [if effect == Effect::Add { dtype } else { same_size(dtype) }];
+        let defines = [
+            Define::Flag("FILL", effect == Effect::Fill),
+            Define::Flag("ADD", effect == Effect::Add),
+        ];
+        if self.is_gpu_style() {
+            let kernel = self.kernel(&REGION, "region_elements", &types, &defines)?;
+            kernel.run(len, &[&len, source, &from, &target.buffer, &to])
+        } else {
+            let kernel = self.kernel(&REGION, "region_stretches", &types, &defines)?;
+            kernel
+                .run_tasks(len.div_ceil(SHARE), &[&len, source, &from, &target.buffer, &to, &SHARE])
+        }
+    }
+}
+
+/// One type for each size, so that kernels that only move elements need few programs.
+pub(super) fn same_size(dtype: DType) -> DType {
+    match dtype.size() {
+        1 => DType::U8,
+        2 => DType::BF16,
+        4 => DType::I32,
+        8 => DType::I64,
+        _ => dtype,
+    }
+}
