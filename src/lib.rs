@@ -1,1 +1,57 @@
-//! Tensure.
+//! Tensors and deep learning for stable Rust, where a shape mistake is a compile error.
+#![forbid(unsafe_code)]
+
+// So that this crate's macros can name it from inside.
+extern crate self as tensure;
+
+#[macro_use(bail, ensure, error)]
+extern crate tensure_kernels;
+
+mod error;
+
+mod raw;
+
+mod autograd;
+
+mod tensor;
+
+pub mod ops;
+
+pub use autograd::{Gradients, no_grad};
+pub use error::{Error, ErrorKind, Result};
+pub use tensor::{ArrayShape, GhostTensor, HasGhost, HasShape, Tensor, TensorData};
+pub use tensure_kernels::cpu::Cpu;
+#[cfg(feature = "opencl")]
+pub use tensure_kernels::opencl::{self, OpenCl};
+pub use tensure_kernels::{
+    Complex, Complex32, Complex64, DType, Device, Differentiable, Element, Float, Integer, Number,
+    Real, bf16, f16,
+};
+pub use tensure_macros::{einsum, s};
+pub use tensure_shapes as shapes;
+// At the root too, so that the compiler's messages call them by short paths.
+pub use tensure_shapes::{Axes2, Axes3, Axes4, Axes5, Axes6, Axis, Const, DynShape, dim};
+
+/// The traits that a [`Device`] gathers, one to a family of kernels.
+///
+/// They are sealed, and their methods are no part of the stable interface.
+pub mod kernels {
+    pub use tensure_kernels::Backend;
+    pub use tensure_kernels::traits::{
+        AttentionKernel, ConcatAlongKernel, ConvKernel, ElementwiseKernel, IndexKernel,
+        MatMulKernel, MemoryKernel, OptimizerKernel, PoolKernel, RandomKernel, ReduceKernel,
+        SliceKernel,
+    };
+}
+
+/// What most programs need: `use tensure::prelude::*;`.
+pub mod prelude {
+    #[cfg(feature = "opencl")]
+    pub use crate::OpenCl;
+    pub use crate::ops::prelude::*;
+    pub use crate::shapes::prelude::*;
+    pub use crate::{
+        Complex, Complex32, Complex64, Cpu, Device, Differentiable, Element, Float, GhostTensor,
+        Gradients, HasGhost, Integer, Number, Real, Tensor, bf16, einsum, f16, no_grad, s,
+    };
+}

@@ -17,6 +17,8 @@ use crate::{DType, Scalar};
 pub trait Element: Sealed + Copy + Debug + Default + PartialEq + Send + Sync + 'static {
     /// The type as a value.
     const DTYPE: DType;
+    /// The type of a sum of these: `i64` for `bool` and the integers, else the type itself.
+    type Total: Number;
     #[doc(hidden)]
     fn from_scalar(value: Scalar) -> Self;
     #[doc(hidden)]
@@ -41,7 +43,7 @@ pub trait Real: Number {}
     message = "this operation needs floats or complex numbers, and the tensor holds `{Self}`",
     note = "convert the tensor with `to_dtype`"
 )]
-pub trait Differentiable: Number {}
+pub trait Differentiable: Number<Total = Self> {}
 
 /// A real floating-point type: `f32`, `f64`, `f16` or `bf16`.
 #[diagnostic::on_unimplemented(
@@ -57,10 +59,11 @@ pub trait Float: Real + Differentiable {}
 pub trait Integer: Real {}
 
 macro_rules! elements {
-    ($($ty:ty, $dtype:ident, [$($class:ident)*], $from:expr, $to:expr;)*) => {$(
+    ($($ty:ty, $dtype:ident, $total:ty, [$($class:ident)*], $from:expr, $to:expr;)*) => {$(
         impl Sealed for $ty {}
         impl Element for $ty {
             const DTYPE: DType = DType::$dtype;
+            type Total = $total;
             #[inline]
             fn from_scalar(value: Scalar) -> Self {
                 let convert: fn(Scalar) -> Self = $from;
@@ -77,17 +80,17 @@ macro_rules! elements {
 }
 
 elements! {
-    f32, F32, [Number Real Differentiable Float], |s| s.real() as f32, |x| Scalar::Float(x.into());
-    f64, F64, [Number Real Differentiable Float], Scalar::real, Scalar::Float;
-    f16, F16, [Number Real Differentiable Float], |s| f16::from_f64(s.real()), |x| Scalar::Float(x.into());
-    bf16, BF16, [Number Real Differentiable Float], |s| bf16::from_f64(s.real()), |x| Scalar::Float(x.into());
-    i32, I32, [Number Real Integer], |s| s.int() as i32, |x| Scalar::Int(x.into());
-    i64, I64, [Number Real Integer], Scalar::int, Scalar::Int;
-    u8, U8, [Number Real Integer], |s| s.int() as u8, |x| Scalar::Int(x.into());
-    bool, Bool, [], |s| s.real() != 0.0 || s.imag() != 0.0, |x| Scalar::Int(x.into());
-    Complex32, Complex32, [Number Differentiable],
+    f32, F32, Self, [Number Real Differentiable Float], |s| s.real() as f32, |x| Scalar::Float(x.into());
+    f64, F64, Self, [Number Real Differentiable Float], Scalar::real, Scalar::Float;
+    f16, F16, Self, [Number Real Differentiable Float], |s| f16::from_f64(s.real()), |x| Scalar::Float(x.into());
+    bf16, BF16, Self, [Number Real Differentiable Float], |s| bf16::from_f64(s.real()), |x| Scalar::Float(x.into());
+    i32, I32, i64, [Number Real Integer], |s| s.int() as i32, |x| Scalar::Int(x.into());
+    i64, I64, i64, [Number Real Integer], Scalar::int, Scalar::Int;
+    u8, U8, i64, [Number Real Integer], |s| s.int() as u8, |x| Scalar::Int(x.into());
+    bool, Bool, i64, [], |s| s.real() != 0.0 || s.imag() != 0.0, |x| Scalar::Int(x.into());
+    Complex32, Complex32, Self, [Number Differentiable],
         |s| Complex::new(s.real() as f32, s.imag() as f32), |x| Scalar::Complex(x.re.into(), x.im.into());
-    Complex64, Complex64, [Number Differentiable],
+    Complex64, Complex64, Self, [Number Differentiable],
         |s| Complex::new(s.real(), s.imag()), |x| Scalar::Complex(x.re, x.im);
 }
 

@@ -1,0 +1,160 @@
+//! The walk from a result back to the tensors that it came from.
+
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tensure_kernels::{Layout, Sizes};
+
+use super::node::{Edge, Node};
+use super::{Gradients, Var, no_grad};
+use crate::error::Result;
+use crate::raw::RawTensor;
+
+/// Finds the gradients of everything that `result` came from, given its own.
+///
+/// A result's id is greater than its inputs', so the node with the greatest id that has a gradient
+/// has all of it. Each node is let go of once its rule has run.
+pub(crate) fn backward(result: Var, upstream: RawTensor) -> Result<Gradients> {
+    let Some(root) = result.edge() else {
+        bail!(
+            Gradient,
+            "the result is not tracked: it comes from no traced tensor or trainable parameter, or it was computed inside `no_grad`"
+        );
+    };
+    drop(result);
+    let mut walk = Walk::default();
+    walk.add(&root, upstream)?;
+    drop(root);
+    no_grad(|| {
+        while let Some(Waiting(node)) = walk.waiting.pop() {
+            let gradients = &mut walk.gradients;
+            let kept = node.retained.load(Relaxed);
+            let gradient =
+                if kept { gradients.find(node.id).cloned() } else { gradients.take(node.id) };
+            let gradient = gradient.expect("a node waits only once it has a gradient");
+            (node.rule)(gradient, &mut Inputs { edges: &node.edges.0, walk: &mut walk })?;
+        }
+        Ok(walk.gradients)
+    })
+}
+
+#[derive(Default)]
+struct Walk {
+    gradients: Gradients,
+    waiting: BinaryHeap<Waiting>,
+}
+
+impl Walk {
+    fn add(&mut self, edge: &Edge, gradient: RawTensor) -> Result<()> {
+        let ghost = &edge.ghost;
+        ensure!(
+            *gradient.sizes() == ghost.sizes && gradient.dtype() == ghost.dtype,
+            Shape,
+            "a gradient of shape {} and type {} does not fit a tensor of shape {} and type {}",
+            gradient.sizes(),
+            gradient.dtype(),
+            ghost.sizes,
+            ghost.dtype
+        );
+        ensure!(
+            gradient.device().shares_memory_with(&ghost.device),
+            Device,
+            "a gradient on {:?} does not fit a tensor on {:?}",
+            gradient.device(),
+            ghost.device
+        );
+        if self.gradients.add(ghost.id, gradient)? {
+            self.enqueue(edge);
+        }
+        Ok(())
+    }
+
+    fn enqueue(&mut self, edge: &Edge) {
+        if let Some(node) = &edge.node {
+            self.waiting.push(Waiting(node.clone()));
+        }
+    }
+}
+
+/// The inputs of an operation, as its rule sees them: by position.
+pub(crate) struct Inputs<'a> {
+    edges: &'a [Option<Edge>],
+    walk: &'a mut Walk,
+}
+
+impl<'a> Inputs<'a> {
+    /// The sizes of an input, if it takes a gradient.
+    #[inline]
+    pub fn wanted(&self, input: usize) -> Option<&'a Sizes> {
+        self.edges[input].as_ref().map(|edge| &edge.ghost.sizes)
+    }
+
+    /// Adds to an input's gradient, if it takes one. `gradient` runs only then, and gets the input's
+    /// sizes. If its result has the sizes of a broadcast of the input, the broadcast is summed away.
+    #[inline]
+    pub fn add(
+        &mut self,
+        input: usize,
+        gradient: impl FnOnce(&Sizes) -> Result<RawTensor>,
+    ) -> Result<()> {
+        let Some(edge) = &self.edges[input] else { return Ok(()) };
+        let mut gradient = gradient(&edge.ghost.sizes)?;
+        if *gradient.sizes() != edge.ghost.sizes {
+            gradient = gradient.sum_to(&edge.ghost.sizes)?;
+        }
+        self.walk.add(edge, gradient)
+    }
+
+    /// Adds to one region of an input's gradient. `region` is a view of the input's dense layout.
+    pub fn add_region(
+        &mut self,
+        input: usize,
+        region: &Layout,
+        gradient: &RawTensor,
+    ) -> Result<()> {
+        if let Some(edge) = &self.edges[input]
+            && self.walk.gradients.add_region(&edge.ghost, region, gradient)?
+        {
+            self.walk.enqueue(edge);
+        }
+        Ok(())
+    }
+
+    /// An input as it stands in the graph, given its values, for a rule that computes on it again.
+    pub fn revive(&self, input: usize, values: RawTensor) -> Var {
+        match &self.edges[input] {
+            Some(edge) => Var::from_edge(values, edge),
+            None => values.into(),
+        }
+    }
+
+    /// Sends a gradient back through a result that the rule has just computed.
+    pub fn add_through(&mut self, result: &Var, gradient: RawTensor) -> Result<()> {
+        result.edge().map_or(Ok(()), |edge| self.walk.add(&edge, gradient))
+    }
+}
+
+/// A node that has a gradient, ordered by id.
+struct Waiting(Arc<Node>);
+
+impl Ord for Waiting {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.id.cmp(&other.0.id)
+    }
+}
+
+impl PartialOrd for Waiting {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Waiting {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.id == other.0.id
+    }
+}
+
+impl Eq for Waiting {}

@@ -1,0 +1,49 @@
+//! Moving elements: to another device, or into one dense run.
+
+use tensure_kernels::{AnyDevice, Device, Element};
+use tensure_macros::operation;
+use tensure_shapes::Shape;
+
+use crate::autograd::Var;
+use crate::error::Result;
+use crate::tensor::Tensor;
+
+impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
+    /// A copy on another device. The gradient comes back to this one.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let x = Cpu::default().tensor([1f32, 2.]).trace();
+    /// let moved = x.to_device(&Cpu::default());
+    /// assert_eq!(moved.square().sum().backward().get(&x).array(), [2., 4.]);
+    /// ```
+    #[operation]
+    pub fn try_to_device<To: Device>(&self, device: &To) -> Result<Tensor<S, E, To>> {
+        to_device(&self.var, &device.erase()).map(Tensor::wrap)
+    }
+
+    /// The same elements as one row-major buffer, copied unless they are one already.
+    ///
+    /// No operation needs this. It lets a small view release the large buffer that it came from.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let x = Cpu::default().tensor([[1i64, 2], [3, 4]]);
+    /// assert_eq!(x.transpose().contiguous().array(), [[1, 3], [2, 4]]);
+    /// ```
+    #[operation]
+    pub fn try_contiguous(&self) -> Result<Self> {
+        contiguous(&self.var).map(Tensor::wrap)
+    }
+}
+
+fn to_device(x: &Var, device: &AnyDevice) -> Result<Var> {
+    Ok(Var::record(x.to_device(device)?, &[x], |_| {
+        let home = x.device().clone();
+        move |gradient, inputs| inputs.add(0, |_| gradient.to_device(&home))
+    }))
+}
+
+fn contiguous(x: &Var) -> Result<Var> {
+    Ok(Var::record(x.compact()?, &[x], |_| |gradient, inputs| inputs.add(0, |_| Ok(gradient))))
+}

@@ -1,0 +1,118 @@
+//! Matrix products.
+
+use tensure_kernels::traits::Product;
+use tensure_kernels::{Device, Number, Sizes};
+use tensure_macros::operation;
+use tensure_shapes::{MatMulShape, Shape};
+
+use super::view;
+use crate::autograd::Var;
+use crate::error::Result;
+use crate::raw::RawTensor;
+use crate::tensor::Tensor;
+
+impl<S: Shape, E: Number, D: Device> Tensor<S, E, D> {
+    /// The matrix product. A vector is a row on the left and a column on the right. Axes before the
+    /// last two are a batch: both sides have the same, or one side has none and is shared.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let dev = Cpu::default();
+    /// let a = dev.tensor([[1f32, 2., 3.], [4., 5., 6.]]);
+    /// assert_eq!(a.matmul(&dev.tensor([[1.], [0.], [-1.]])).array(), [[-2.], [-2.]]);
+    /// assert_eq!(a.matmul(&dev.tensor([1., 1., 1.])).array(), [6., 15.]);
+    /// ```
+    #[operation]
+    pub fn try_matmul<R: Shape>(
+        &self,
+        right: &Tensor<R, E, D>,
+    ) -> Result<Tensor<<S as MatMulShape<R>>::Out, E, D>>
+    where
+        S: MatMulShape<R>,
+    {
+        matmul(&self.var, &right.var, None).map(Tensor::wrap)
+    }
+}
+
+/// `left · right + bias` for vectors, matrices and batches. The bias has one entry for each column.
+pub fn matmul(left: &Var, right: &Var, bias: Option<&Var>) -> Result<Var> {
+    let (a, b) = (left.sizes(), right.sizes());
+    let (a_batch, b_batch) = (&a[..a.len().saturating_sub(2)], &b[..b.len().saturating_sub(2)]);
+    let inner = a.last().filter(|&k| b.get(b_batch.len()) == Some(k));
+    let Some(&k) = inner.filter(|_| a_batch == b_batch || a_batch.is_empty() || b_batch.is_empty())
+    else {
+        bail!(Shape, "cannot multiply shape {a} by {b}");
+    };
+    if a.len() == b.len() && a.len() >= 2 {
+        return product(left, right, bias);
+    }
+    let rows = &a[..a.len() - 1];
+    let columns = &b[b_batch.len() + 1..];
+    let joined = |parts: [&[usize]; 2]| {
+        let mut sizes = Sizes::new(parts[0])?;
+        parts[1].iter().try_for_each(|&size| sizes.push(size)).map(|()| sizes)
+    };
+    let m = rows.iter().product();
+    let left = view::reshape(left, &[m, k])?;
+    if b_batch.is_empty() {
+        // One product over all rows, which also sums the right side's gradient over the batch.
+        let right = view::reshape(right, &[k, columns.iter().product()])?;
+        view::reshape(&product(&left, &right, bias)?, &joined([rows, columns])?)
+    } else {
+        let left = view::expand(&left, &joined([b_batch, &[m, k]])?)?;
+        view::reshape(&product(&left, right, bias)?, &joined([&joined([b_batch, rows])?, columns])?)
+    }
+}
+
+/// [`matmul`] of two sides with the same batch.
+fn product(left: &Var, right: &Var, bias: Option<&Var>) -> Result<Var> {
+    let result = multiply(left, right, bias.map(Var::raw))?;
+    let inputs: &[&Var] = match bias {
+        Some(bias) => &[left, right, bias],
+        None => &[left, right],
+    };
+    Ok(Var::record(result, inputs, |_| {
+        let has_bias = bias.is_some();
+        let [left_flipped, right_flipped] = [left, right].map(|side| is_column_major(side));
+        let for_left = left.needs_grad().then(|| right.transposed());
+        let for_right = right.needs_grad().then(|| left.transposed());
+        move |gradient, inputs| {
+            if let Some(right) = &for_left {
+                inputs.add(0, |_| oriented(&gradient, &conjugate(right)?, left_flipped))?;
+            }
+            if let Some(left) = &for_right {
+                inputs.add(1, |_| oriented(&conjugate(left)?, &gradient, right_flipped))?;
+            }
+            if has_bias { inputs.add(2, |_| Ok(gradient)) } else { Ok(()) }
+        }
+    }))
+}
+
+/// The product of two sides with the same batch, outside the graph.
+pub fn multiply(
+    left: &RawTensor,
+    right: &RawTensor,
+    bias: Option<&RawTensor>,
+) -> Result<RawTensor> {
+    let product =
+        Product::new(left.view()?, right.view()?, bias.map(RawTensor::view).transpose()?)?;
+    Ok(RawTensor::new(left.device().multiply_matrices(&product)?, *product.result()))
+}
+
+fn conjugate(x: &RawTensor) -> Result<RawTensor> {
+    ensure!(!x.dtype().is_complex(), DType, "no gradient for {}", x.dtype());
+    Ok(x.clone())
+}
+
+/// A gradient is laid out as its operand is, so that a transposed weight gets a dense one.
+fn oriented(left: &RawTensor, right: &RawTensor, column_major: bool) -> Result<RawTensor> {
+    if column_major {
+        Ok(multiply(&right.transposed(), &left.transposed(), None)?.transposed())
+    } else {
+        multiply(left, right, None)
+    }
+}
+
+fn is_column_major(x: &RawTensor) -> bool {
+    matches!(x.layout().strides(), [.., 1, columns] if *columns > 1)
+}

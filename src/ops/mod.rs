@@ -1,0 +1,40 @@
+//! The operations, one family to a module.
+//!
+//! A typed method computes the output's type and calls a function on [`Var`](crate::autograd::Var)s
+//! beside it. That function is not generic: it launches a kernel and records the gradient rule.
+
+pub(crate) mod attention;
+pub(crate) mod conv;
+pub(crate) mod create;
+mod device;
+pub(crate) mod einsum;
+pub(crate) mod elementwise;
+pub(crate) mod indexing;
+pub(crate) mod matmul;
+pub(crate) mod pooling;
+pub(crate) mod reduce;
+pub(crate) mod shape;
+pub(crate) mod view;
+
+pub use attention::public::*;
+pub use conv::public::*;
+pub use create::public::*;
+pub use einsum::public::*;
+pub use elementwise::public::*;
+pub use indexing::public::*;
+pub use pooling::public::*;
+pub use reduce::public::*;
+pub use shape::public::*;
+
+/// What the families put in `tensure::prelude`.
+pub(crate) mod prelude {
+    pub use super::attention::prelude::*;
+    pub use super::conv::prelude::*;
+    pub use super::create::prelude::*;
+    pub use super::einsum::prelude::*;
+    pub use super::elementwise::prelude::*;
+    pub use super::indexing::prelude::*;
+    pub use super::pooling::prelude::*;
+    pub use super::reduce::prelude::*;
+    pub use super::shape::prelude::*;
+}

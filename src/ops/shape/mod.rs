@@ -1,0 +1,5 @@
+//! This family of operations.
+
+pub(crate) mod public {}
+
+pub(crate) mod prelude {}

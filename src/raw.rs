@@ -1,0 +1,233 @@
+//! The tensor with its shape, element type and device erased, and with no part in any graph.
+
+use std::sync::Arc;
+
+use tensure_kernels::traits::Reduction;
+use tensure_kernels::{
+    AnyDevice, Buffer, DType, Element, Elements, Layout, Scalar, Sizes, View, ViewMut, with_element,
+};
+
+use crate::error::Result;
+
+/// A view of a shared buffer. A write never shows through a clone: it copies a shared buffer first.
+#[derive(Clone)]
+pub(crate) struct RawTensor {
+    buffer: Arc<Buffer>,
+    layout: Layout,
+}
+
+impl RawTensor {
+    #[inline]
+    pub fn new(buffer: Buffer, layout: Layout) -> Self {
+        Self { buffer: Arc::new(buffer), layout }
+    }
+
+    /// A kernel's row-major result.
+    #[inline]
+    pub fn dense(buffer: Buffer, sizes: &[usize]) -> Result<Self> {
+        Ok(Self::new(buffer, Layout::dense(sizes)?))
+    }
+
+    /// A dense tensor with a copy of `elements`.
+    pub fn upload(device: &AnyDevice, elements: Elements<'_>, sizes: &[usize]) -> Result<Self> {
+        let layout = Layout::dense(sizes)?;
+        let (count, needed) = (elements.count(), layout.len());
+        ensure!(
+            count == needed,
+            Shape,
+            "shape {} takes {needed} elements, not {count}",
+            layout.sizes()
+        );
+        Ok(Self::new(device.upload(elements)?, layout))
+    }
+
+    /// A dense tensor of one value.
+    pub fn full(device: &AnyDevice, dtype: DType, sizes: &[usize], value: Scalar) -> Result<Self> {
+        let layout = Layout::dense(sizes)?;
+        let mut buffer = device.allocate(dtype, layout.len())?;
+        device.fill_region(ViewMut::new(&mut buffer, &layout)?, value)?;
+        Ok(Self::new(buffer, layout))
+    }
+
+    #[inline]
+    pub fn buffer(&self) -> &Buffer {
+        &self.buffer
+    }
+
+    #[inline]
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    #[inline]
+    pub fn sizes(&self) -> &Sizes {
+        self.layout.sizes()
+    }
+
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.layout.rank()
+    }
+
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.buffer.dtype()
+    }
+
+    /// The device, which derefs to its kernels.
+    #[inline]
+    pub fn device(&self) -> &AnyDevice {
+        self.buffer.device()
+    }
+
+    /// What a kernel reads.
+    #[inline]
+    pub fn view(&self) -> Result<View<'_>> {
+        View::new(&self.buffer, &self.layout)
+    }
+
+    /// Another view of the same buffer.
+    #[inline]
+    pub fn with_layout(&self, layout: Layout) -> Self {
+        Self { buffer: self.buffer.clone(), layout }
+    }
+
+    /// [`with_layout`](Self::with_layout), leaving the buffer with as few holders as it had.
+    #[inline]
+    pub fn into_layout(self, layout: Layout) -> Self {
+        Self { buffer: self.buffer, layout }
+    }
+
+    /// A view repeated to `sizes` by NumPy's rule.
+    #[inline]
+    pub fn expand(&self, sizes: &[usize]) -> Result<Self> {
+        Ok(self.with_layout(self.layout.expand(sizes)?))
+    }
+
+    /// A view with the last two axes exchanged.
+    #[inline]
+    pub fn transposed(&self) -> Self {
+        self.with_layout(self.layout.swap_axes(self.rank() - 2, self.rank() - 1))
+    }
+
+    /// The same elements under other sizes: a view where strides allow it, else a copy.
+    pub fn reshape(&self, sizes: &[usize]) -> Result<Self> {
+        match self.layout.reshape(sizes)? {
+            Some(layout) => Ok(self.with_layout(layout)),
+            None => Self::dense(self.copy_buffer()?, sizes),
+        }
+    }
+
+    /// A row-major copy of the elements.
+    pub fn copy_buffer(&self) -> Result<Buffer> {
+        self.device().copy_dense(self.view()?)
+    }
+
+    /// Whether the view is its whole buffer, in order.
+    #[inline]
+    pub fn is_compact(&self) -> bool {
+        self.layout.offset() == 0
+            && self.layout.is_contiguous()
+            && self.layout.len() == self.buffer.len()
+    }
+
+    /// The elements as a whole buffer in order, copied only if they are not one already.
+    pub fn compact(&self) -> Result<Self> {
+        if self.is_compact() {
+            Ok(self.clone())
+        } else {
+            Self::dense(self.copy_buffer()?, self.sizes())
+        }
+    }
+
+    /// The buffer and the layout, if nothing else holds the buffer.
+    #[inline]
+    pub fn unique_mut(&mut self) -> Option<(&mut Buffer, &Layout)> {
+        Some((Arc::get_mut(&mut self.buffer)?, &self.layout))
+    }
+
+    /// The elements as a whole buffer in order that nothing else holds, copied if need be.
+    pub fn compact_mut(&mut self) -> Result<&mut Buffer> {
+        if !self.is_compact() || self.unique_mut().is_none() {
+            *self = Self::dense(self.copy_buffer()?, self.sizes())?;
+        }
+        Ok(Arc::get_mut(&mut self.buffer).expect("the buffer has no other holder"))
+    }
+
+    /// Sets a region, which is a view of the dense layout of this tensor's sizes, to one value.
+    pub fn fill_region(&mut self, region: &Layout, value: Scalar) -> Result<()> {
+        let device = self.device().clone();
+        device.fill_region(ViewMut::new(self.compact_mut()?, region)?, value)
+    }
+
+    /// Copies `source` into a region, as for [`fill_region`](Self::fill_region).
+    pub fn write_region(&mut self, region: &Layout, source: &Self) -> Result<()> {
+        source.device().copy_region(source.view()?, ViewMut::new(self.compact_mut()?, region)?)
+    }
+
+    /// Adds `source` into a region, as for [`fill_region`](Self::fill_region).
+    pub fn add_region(&mut self, region: &Layout, source: &Self) -> Result<()> {
+        source.device().add_region(source.view()?, ViewMut::new(self.compact_mut()?, region)?)
+    }
+
+    /// Adds a tensor of the same sizes, in whichever of the two buffers has no other holder.
+    pub fn accumulate(&mut self, mut other: Self) -> Result<()> {
+        let writable =
+            |raw: &mut Self| raw.unique_mut().is_some_and(|(_, layout)| !layout.overlaps());
+        if !writable(self) && writable(&mut other) {
+            std::mem::swap(self, &mut other);
+        }
+        match self.unique_mut() {
+            Some((buffer, layout)) if !layout.overlaps() => {
+                other.device().add_region(other.view()?, ViewMut::new(buffer, layout)?)
+            }
+            _ => self.add_region(&self.layout.densified(), &other),
+        }
+    }
+
+    /// Undoes a broadcast from `sizes`, by summing over the axes that it added or stretched.
+    pub fn sum_to(self, sizes: &[usize]) -> Result<Self> {
+        if **self.sizes() == *sizes {
+            return Ok(self);
+        }
+        // Checks that there is such a broadcast.
+        Layout::dense(sizes)?.expand(self.sizes())?;
+        let added = self.rank() - sizes.len();
+        let mut axes = Sizes::SCALAR;
+        for (axis, &size) in self.sizes().iter().enumerate() {
+            if size != 1 && (axis < added || sizes[axis - added] == 1) {
+                axes.push(axis)?;
+            }
+        }
+        if axes.is_empty() {
+            return self.reshape(sizes);
+        }
+        Self::dense(self.device().reduce_axes(Reduction::Sum, self.view()?, &axes)?, sizes)
+    }
+
+    /// A copy on another device.
+    pub fn to_device(&self, device: &AnyDevice) -> Result<Self> {
+        let host = self.to_host()?;
+        let elements = with_element!(self.dtype(), E => Elements::new(host.as_slice::<E>()?));
+        Self::upload(device, elements, self.sizes())
+    }
+
+    /// The elements as one run on the CPU, copied only if they are not one already.
+    pub fn to_host(&self) -> Result<Self> {
+        if self.layout.is_contiguous() && matches!(self.device(), AnyDevice::Cpu(_)) {
+            return Ok(self.clone());
+        }
+        Self::dense(self.device().download(self.view()?)?, self.sizes())
+    }
+
+    /// The elements of a tensor from [`to_host`](Self::to_host).
+    pub fn as_slice<E: Element>(&self) -> Result<&[E]> {
+        debug_assert!(self.layout.is_contiguous());
+        let all = self.buffer.host::<E>()?;
+        Ok(if self.layout.is_empty() {
+            &[]
+        } else {
+            &all[self.layout.offset()..][..self.layout.len()]
+        })
+    }
+}

@@ -1,0 +1,208 @@
+//! Tracking tensors, and getting their gradients with their types.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use tensure_kernels::cpu::Cpu;
+use tensure_kernels::{Device, Differentiable, Element, Scalar};
+use tensure_macros::operation;
+use tensure_shapes::Shape;
+
+use super::{Tensor, Types};
+use crate::autograd::{Ghost, Gradients, backward};
+use crate::error::Result;
+use crate::raw::RawTensor;
+
+impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
+    /// The same values outside any graph, under a fresh id. No gradient flows back through them.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let x = Cpu::default().tensor(3f32).trace();
+    /// assert_eq!((&x * x.detach()).backward().get(&x).item(), 3.);
+    /// ```
+    pub fn detach(&self) -> Self {
+        Self::wrap(self.var.raw().clone())
+    }
+
+    /// Whether operations on this tensor are recorded: it is traced, a trainable parameter, or
+    /// computed from one.
+    pub fn is_tracked(&self) -> bool {
+        self.var.is_tracked()
+    }
+}
+
+impl<S: Shape, E: Differentiable, D: Device> Tensor<S, E, D> {
+    /// This tensor, tracked. It keeps its id, so either of the two finds the gradient.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let x = Cpu::default().tensor([1f32, 2., 3.]);
+    /// let gradients = x.trace().square().sum().backward();
+    /// assert_eq!(gradients.get(&x).array(), [2., 4., 6.]);
+    /// ```
+    pub fn trace(&self) -> Self {
+        Self::wrap(self.var.traced())
+    }
+
+    /// Makes `backward` keep the gradient of this intermediate result, which it otherwise frees.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let hidden = Cpu::default().tensor(3f32).trace() * 2.0;
+    /// hidden.retain_grad();
+    /// assert_eq!(hidden.square().backward().get(&hidden).item(), 12.);
+    /// ```
+    pub fn retain_grad(&self) {
+        self.var.retain_grad();
+    }
+
+    /// [`backward`](Tensor::backward) from a tensor of any shape, given its own gradient.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let dev = Cpu::default();
+    /// let x = dev.tensor([1f32, 2.]).trace();
+    /// let gradients = x.square().backward_with(&dev.tensor([10., 100.]));
+    /// assert_eq!(gradients.get(&x).array(), [20., 400.]);
+    /// ```
+    #[operation]
+    pub fn try_backward_with(self, upstream: &Self) -> Result<Gradients> {
+        backward(self.var, upstream.var.raw().clone())
+    }
+}
+
+impl<E: tensure_kernels::Float, D: Device> Tensor<(), E, D> {
+    /// The gradients of this loss with respect to the traced tensors and trainable parameters that
+    /// it came from. An untracked loss is an error.
+    ///
+    /// It frees each part of the graph that nothing else holds as it goes. A part that another
+    /// result still holds stays, and can be walked again.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let x = Cpu::default().tensor([1f32, 2.]).trace();
+    /// let shared = x.square();
+    /// assert_eq!(shared.sum().backward().get(&x).array(), [2., 4.]);
+    /// assert_eq!(shared.mean().backward().get(&x).array(), [1., 2.]);
+    /// ```
+    #[operation]
+    pub fn try_backward(self) -> Result<Gradients> {
+        let one = RawTensor::full(self.var.device(), E::DTYPE, &[], Scalar::ONE)?;
+        backward(self.var, one)
+    }
+}
+
+/// A tensor's identity, shape and device without its data: a key to [`Gradients`] that keeps no
+/// memory alive.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let x = Cpu::default().tensor([1f32, 2.]).trace();
+/// let ghost = x.ghost();
+/// let gradients = (x * 3.0).sum().backward();
+/// assert_eq!(gradients.get(&ghost).array(), [3., 3.]);
+/// ```
+pub struct GhostTensor<S, E = f32, D = Cpu> {
+    ghost: Ghost,
+    types: Types<S, E, D>,
+}
+
+impl<S: Shape, E: Element, D: Device> GhostTensor<S, E, D> {
+    /// The tensor's shape.
+    pub fn shape(&self) -> S {
+        S::from_sizes(&self.ghost.sizes).expect("a tensor's sizes fit its type")
+    }
+
+    /// The tensor's device.
+    pub fn device(&self) -> &D {
+        D::recover(&self.ghost.device).expect("a tensor's device fits its type")
+    }
+}
+
+impl<S, E, D> Clone for GhostTensor<S, E, D> {
+    fn clone(&self) -> Self {
+        Self { ghost: self.ghost.clone(), types: PhantomData }
+    }
+}
+
+impl<S, E, D> fmt::Debug for GhostTensor<S, E, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Ghost { sizes, dtype, device, .. } = &self.ghost;
+        write!(f, "GhostTensor(shape={sizes}, dtype={dtype}, device={device:?})")
+    }
+}
+
+/// What a gradient can belong to: a tensor, a parameter, or the ghost of one.
+pub trait HasGhost<S, E, D> {
+    /// Its key to [`Gradients`].
+    fn ghost(&self) -> GhostTensor<S, E, D>;
+}
+
+impl<S, E, D> HasGhost<S, E, D> for Tensor<S, E, D> {
+    fn ghost(&self) -> GhostTensor<S, E, D> {
+        GhostTensor { ghost: self.var.ghost(), types: PhantomData }
+    }
+}
+
+impl<S, E, D> HasGhost<S, E, D> for GhostTensor<S, E, D> {
+    fn ghost(&self) -> Self {
+        self.clone()
+    }
+}
+
+impl<S, E, D, T: HasGhost<S, E, D>> HasGhost<S, E, D> for &T {
+    fn ghost(&self) -> GhostTensor<S, E, D> {
+        T::ghost(self)
+    }
+}
+
+impl Gradients {
+    /// The gradient of a tensor or parameter, in its shape. It is an error if there is none.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let dev = Cpu::default();
+    /// let (x, constant) = (dev.tensor(2f32).trace(), dev.tensor(5f32));
+    /// let gradients = (&x * &constant).backward();
+    /// assert_eq!(gradients.get(&x).item(), 5.);
+    /// assert!(gradients.try_get(&constant).is_err() && !gradients.contains(&constant));
+    /// ```
+    #[operation]
+    pub fn try_get<S: Shape, E: Element, D: Device>(
+        &self,
+        key: &impl HasGhost<S, E, D>,
+    ) -> Result<Tensor<S, E, D>> {
+        self.lookup(&key.ghost().ghost).map(Tensor::wrap)
+    }
+
+    /// Whether a tensor or parameter has a gradient here.
+    pub fn contains<S, E, D>(&self, key: &impl HasGhost<S, E, D>) -> bool {
+        self.find(key.ghost().ghost.id).is_some()
+    }
+
+    /// Adds the gradients of another loss to these, as when one step takes several batches.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let x = Cpu::default().tensor(3f32).trace();
+    /// let mut total = Gradients::new();
+    /// total.accumulate(x.square().backward());
+    /// total.accumulate((&x * 10.0).backward());
+    /// assert_eq!(total.get(&x).item(), 16.);
+    /// ```
+    #[operation]
+    pub fn try_accumulate(&mut self, other: Gradients) -> Result<()> {
+        self.absorb(other)
+    }
+
+    fn lookup(&self, ghost: &Ghost) -> Result<RawTensor> {
+        self.find(ghost.id).cloned().ok_or_else(|| {
+            error!(
+                Gradient,
+                "this tensor of shape {} has no gradient: the loss does not come from it, or it needs `trace` (an input) or `retain_grad` (a result) first",
+                ghost.sizes
+            )
+        })
+    }
+}

@@ -1,0 +1,173 @@
+//! The typed tensor: a shape-erased one, and a type that states its shape, elements and device.
+
+mod arrays;
+mod format;
+mod gradient;
+mod read;
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use tensure_kernels::cpu::Cpu;
+use tensure_kernels::{DType, Device, Element, Sizes};
+use tensure_macros::operation;
+use tensure_shapes::{DynShape, Shape};
+
+pub use arrays::{ArrayShape, TensorData};
+pub use gradient::{GhostTensor, HasGhost};
+
+use crate::autograd::Var;
+use crate::error::Result;
+
+/// An array of elements `E` on device `D`, whose shape `S` the compiler checks.
+///
+/// A tensor is a value: cloning is cheap, and a write never shows through a clone or a view.
+/// Slices, permutations and broadcasts are views, and copy nothing.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let dev = Cpu::default();
+/// let a: Tensor<Rank2<2, 3>> = dev.tensor([[1., 2., 3.], [4., 5., 6.]]);
+/// let gram: Tensor<Rank2<2, 2>> = a.matmul(&a.transpose());
+/// assert_eq!(gram.to_string(), "[[14. 32.]\n [32. 77.]]");
+/// ```
+#[must_use = "an operation returns a new tensor, and leaves its inputs as they were"]
+pub struct Tensor<S, E = f32, D = Cpu> {
+    pub(crate) var: Var,
+    types: Types<S, E, D>,
+}
+
+/// Marks a struct with a shape, an element type and a device, of which it holds no value.
+pub(crate) type Types<S, E, D> = PhantomData<fn() -> (S, E, D)>;
+
+impl<S, E, D> Clone for Tensor<S, E, D> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { var: self.var.clone(), types: PhantomData }
+    }
+}
+
+impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
+    /// Gives a result the type that its shape rule computed.
+    #[inline]
+    pub(crate) fn wrap(var: impl Into<Var>) -> Self {
+        let var = var.into();
+        debug_assert!(var.dtype() == E::DTYPE && D::recover(var.device()).is_some());
+        debug_assert!(S::from_sizes(var.sizes()).is_some(), "{}", misfit(var.sizes(), S::describe));
+        Self { var, types: PhantomData }
+    }
+
+    /// Gives a result a shape that the caller stated, with a check.
+    #[inline]
+    pub(crate) fn checked(var: impl Into<Var>) -> Result<Self> {
+        let var = var.into();
+        match S::from_sizes(var.sizes()) {
+            Some(_) => Ok(Self::wrap(var)),
+            None => Err(misfit(var.sizes(), S::describe)),
+        }
+    }
+
+    /// The shape, with the sizes of its run-time dimensions.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// dim!(Batch);
+    /// let x: Tensor<(Batch, Const<3>)> = Cpu::default().zeros_like((Batch(5), Const));
+    /// assert_eq!(x.shape(), (Batch(5), Const::<3>));
+    /// assert_eq!((x.sizes(), x.rank(), x.numel()), (&[5, 3][..], 2, 15));
+    /// ```
+    #[inline]
+    pub fn shape(&self) -> S {
+        S::from_sizes(self.sizes()).expect("a tensor's sizes fit its type")
+    }
+
+    /// The size of each axis.
+    #[inline]
+    pub fn sizes(&self) -> &[usize] {
+        self.var.sizes()
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.var.rank()
+    }
+
+    /// The number of elements.
+    pub fn numel(&self) -> usize {
+        self.var.layout().len()
+    }
+
+    /// The element type, as a value.
+    pub fn dtype(&self) -> DType {
+        E::DTYPE
+    }
+
+    /// The device that holds the elements.
+    #[inline]
+    pub fn device(&self) -> &D {
+        D::recover(self.var.device()).expect("a tensor's device fits its type")
+    }
+
+    /// The same tensor under another shape type with the same sizes: it fixes, names or forgets
+    /// dimensions, and converts to and from [`DynShape`]. The sizes are checked at run time.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let x: Tensor<(usize,)> = Cpu::default().tensor(vec![1., 2., 3.]);
+    /// assert_eq!(x.realize::<Rank1<3>>().array(), [1., 2., 3.]);
+    /// assert!(x.try_realize::<Rank1<4>>().is_err());
+    /// ```
+    #[operation]
+    pub fn try_realize<To: Shape>(&self) -> Result<Tensor<To, E, D>> {
+        Tensor::checked(self.var.clone())
+    }
+
+    /// The same tensor with its rank and sizes known only at run time.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let x: Tensor<DynShape> = Cpu::default().tensor([[1., 2., 3.]]).into_dyn();
+    /// assert_eq!(x.sizes(), [1, 3]);
+    /// ```
+    pub fn into_dyn(self) -> Tensor<DynShape, E, D> {
+        Tensor::wrap(self.var)
+    }
+}
+
+#[cold]
+fn misfit(
+    sizes: &Sizes,
+    describe: fn(&mut fmt::Formatter<'_>) -> fmt::Result,
+) -> crate::error::Error {
+    error!(Shape, "a tensor of shape {sizes} does not fit the type {}", fmt::from_fn(describe))
+}
+
+/// A shape, or a reference to a tensor that has one. The `_like` operations take either.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is neither a shape nor a reference to a tensor",
+    note = "pass a shape by value, as in `(rows, Const::<3>)`, or a tensor by reference"
+)]
+pub trait HasShape {
+    /// The type of the shape.
+    type Shape: Shape;
+
+    /// The shape.
+    fn into_shape(self) -> Self::Shape;
+}
+
+#[diagnostic::do_not_recommend]
+impl<S: Shape> HasShape for S {
+    type Shape = S;
+
+    fn into_shape(self) -> S {
+        self
+    }
+}
+
+impl<S: Shape, E: Element, D: Device> HasShape for &Tensor<S, E, D> {
+    type Shape = S;
+
+    fn into_shape(self) -> S {
+        self.shape()
+    }
+}
