@@ -25,6 +25,8 @@ macro_rules! with_size_of {
     }};
 }
 
+pub(super) use with_size_of;
+
 pub(super) fn copy(source: View<'_>, target: ViewMut<'_>) -> Result<()> {
     target.expect_like(source)?;
     let (from, to) = (source.buffer().host_bytes()?, target.buffer.host_bytes_mut()?);

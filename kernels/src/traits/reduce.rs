@@ -1,8 +1,11 @@
 //! Reductions and other operations along axes.
 
 mod plan;
+mod rows;
 
 pub use plan::ReducePlan;
+pub use rows::{CrossEntropy, RowNorm, Scaling};
+pub(crate) use rows::{check_sort, float_rows, row_sizes, wide_float};
 
 use super::SliceKernel;
 use crate::{Buffer, DType, Result, Scalar, View};
@@ -77,7 +80,7 @@ impl Reduction {
     }
 }
 
-/// Reduces axes.
+/// Reduces axes, and runs the fused operations on *rows*: the lines along a view's last axis.
 pub trait ReduceKernel: SliceKernel {
     /// Reduces the distinct `axes`, and gives a dense buffer over the other axes.
     fn reduce_axes(&self, op: Reduction, source: View<'_>, axes: &[usize]) -> Result<Buffer> {
@@ -86,6 +89,63 @@ pub trait ReduceKernel: SliceKernel {
 
     /// The backend's part of [`reduce_axes`](Self::reduce_axes).
     fn reduce_planned(&self, _plan: &ReducePlan<'_>) -> Result<Buffer> {
+        bail!(Device, "this device has no reductions")
+    }
+
+    /// The softmax of each row of floats, or its logarithm.
+    fn softmax_rows(&self, _source: View<'_>, _log: bool) -> Result<Buffer> {
+        bail!(Device, "this device has no reductions")
+    }
+
+    /// The gradient of the source of [`softmax_rows`](Self::softmax_rows), given its result.
+    fn softmax_rows_backward(
+        &self,
+        _result: View<'_>,
+        _upstream: View<'_>,
+        _log: bool,
+    ) -> Result<Buffer> {
+        bail!(Device, "this device has no reductions")
+    }
+
+    /// Normalises each row.
+    fn norm_rows(&self, _norm: &RowNorm<'_>) -> Result<Buffer> {
+        bail!(Device, "this device has no reductions")
+    }
+
+    /// The gradient of a norm's source and, if `affine`, those of a weight and a bias as the two
+    /// rows of one buffer.
+    fn norm_rows_backward(
+        &self,
+        _norm: &RowNorm<'_>,
+        _upstream: View<'_>,
+        _affine: bool,
+    ) -> Result<(Buffer, Option<Buffer>)> {
+        bail!(Device, "this device has no reductions")
+    }
+
+    /// The loss, and the divisor that it was averaged with, which the gradient needs.
+    fn cross_entropy_rows(&self, _loss: &CrossEntropy<'_>) -> Result<(Buffer, Buffer)> {
+        bail!(Device, "this device has no reductions")
+    }
+
+    /// The gradient of the logits. `upstream` has the shape of the labels.
+    fn cross_entropy_rows_backward(
+        &self,
+        _loss: &CrossEntropy<'_>,
+        _divisor: &Buffer,
+        _upstream: View<'_>,
+    ) -> Result<Buffer> {
+        bail!(Device, "this device has no reductions")
+    }
+
+    /// The running sums of each row, in the type of [`Reduction::Sum`].
+    fn cumsum_rows(&self, _source: View<'_>) -> Result<Buffer> {
+        bail!(Device, "this device has no reductions")
+    }
+
+    /// For each row, the `i64` positions of its first `count` elements in sorted order. Equal
+    /// elements keep their order, and NaN is greater than every number.
+    fn argsort_rows(&self, _source: View<'_>, _descending: bool, _count: usize) -> Result<Buffer> {
         bail!(Device, "this device has no reductions")
     }
 }

@@ -1,3 +1,40 @@
-//! Reading and writing elements at run-time indices on the CPU.
+//! Reading and writing elements at run-time indices, on the CPU.
 
-impl crate::traits::IndexKernel for super::Cpu {}
+mod moves;
+mod sample;
+
+use super::Cpu;
+use super::reduce::with_real;
+use crate::traits::IndexKernel;
+use crate::{Buffer, Draw, Result, View, ViewMut};
+
+impl IndexKernel for Cpu {
+    fn gather_along(&self, source: View<'_>, index: View<'_>, axis: usize) -> Result<Buffer> {
+        moves::gather(self, source, index, axis)
+    }
+
+    fn scatter_along(
+        &self,
+        target: ViewMut<'_>,
+        index: View<'_>,
+        source: View<'_>,
+        axis: usize,
+        add: bool,
+    ) -> Result<()> {
+        moves::scatter(target, index, source, axis, add)
+    }
+
+    fn sample_rows(
+        &self,
+        weights: View<'_>,
+        count: usize,
+        replacement: bool,
+        draw: Draw,
+    ) -> Result<Buffer> {
+        with_real!(weights.dtype(), T => if replacement {
+            sample::with_replacement::<T>(self, weights, count, draw)
+        } else {
+            sample::without_replacement::<T>(self, weights, count, draw)
+        })
+    }
+}

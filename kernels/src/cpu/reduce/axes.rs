@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::source::{Source, store};
 use super::summary::{Summary, Term};
-use super::tile::{LINES, PerResult, Tile, WIDTH};
+use super::tile::{LINES, LONGEST_LINE, PerResult, Tile, WIDTH};
 use crate::cpu::block::Scratch;
 use crate::cpu::parallel::{self, GRAIN};
 use crate::element::cast_mut;
@@ -15,8 +15,6 @@ use crate::{Layout, Result};
 
 /// The shortest contiguous run that is worth reading in place. Shorter ones are gathered.
 const SHORTEST_RUN: usize = 16;
-/// The longest line along the terms, which leaves each lane 64 of them.
-const LONGEST_LINE: usize = 2048;
 /// The elements in a gathered tile, which should stay in the first cache.
 const GATHERED: usize = 4096;
 /// The elements in a task, at least.

@@ -1,14 +1,25 @@
 //! Reductions and other operations along axes, on the CPU.
 
 mod axes;
+mod entropy;
+mod floats;
 mod lanes;
+mod norm;
+mod order;
+mod real;
+mod rows;
+mod softmax;
 mod source;
 mod summary;
 mod tile;
 
+pub(super) use axes::try_for_each_chunk;
+pub(super) use real::{Real, with_real};
+pub(super) use rows::{Cut, Reader, Spare, for_each_block};
+
 use super::Cpu;
-use crate::traits::{MemoryKernel, ReduceKernel, ReducePlan, Reduction};
-use crate::{Buffer, Complex64, DType, Result};
+use crate::traits::{CrossEntropy, MemoryKernel, ReduceKernel, ReducePlan, Reduction, RowNorm};
+use crate::{Buffer, Complex64, DType, Result, View};
 
 impl ReduceKernel for Cpu {
     fn reduce_planned(&self, plan: &ReducePlan<'_>) -> Result<Buffer> {
@@ -25,5 +36,52 @@ impl ReduceKernel for Cpu {
             DType::U8 | DType::Bool | DType::I32 | DType::I64 => axes::reduce::<i64>(plan, bytes),
         }?;
         Ok(out)
+    }
+
+    fn softmax_rows(&self, source: View<'_>, log: bool) -> Result<Buffer> {
+        with_real!(source.dtype(), T => softmax::forward::<T>(self, source, log))
+    }
+
+    fn softmax_rows_backward(
+        &self,
+        result: View<'_>,
+        upstream: View<'_>,
+        log: bool,
+    ) -> Result<Buffer> {
+        with_real!(result.dtype(), T => softmax::backward::<T>(self, result, upstream, log))
+    }
+
+    fn norm_rows(&self, norm: &RowNorm<'_>) -> Result<Buffer> {
+        with_real!(norm.source.dtype(), T => norm::forward::<T>(self, norm))
+    }
+
+    fn norm_rows_backward(
+        &self,
+        norm: &RowNorm<'_>,
+        upstream: View<'_>,
+        affine: bool,
+    ) -> Result<(Buffer, Option<Buffer>)> {
+        with_real!(norm.source.dtype(), T => norm::backward::<T>(self, norm, upstream, affine))
+    }
+
+    fn cross_entropy_rows(&self, loss: &CrossEntropy<'_>) -> Result<(Buffer, Buffer)> {
+        with_real!(loss.logits.dtype(), T => entropy::forward::<T>(self, loss))
+    }
+
+    fn cross_entropy_rows_backward(
+        &self,
+        loss: &CrossEntropy<'_>,
+        divisor: &Buffer,
+        upstream: View<'_>,
+    ) -> Result<Buffer> {
+        with_real!(loss.logits.dtype(), T => entropy::backward::<T>(self, loss, divisor, upstream))
+    }
+
+    fn cumsum_rows(&self, source: View<'_>) -> Result<Buffer> {
+        order::cumsum(self, source)
+    }
+
+    fn argsort_rows(&self, source: View<'_>, descending: bool, count: usize) -> Result<Buffer> {
+        order::argsort(self, source, descending, count)
     }
 }

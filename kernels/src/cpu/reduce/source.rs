@@ -9,6 +9,11 @@ use crate::{Buffer, Complex32, Complex64, DType, Element, Result, bf16, f16, wit
 pub trait Wide: Element {
     /// Fills `out` with the elements of `source` from `start`, `step` apart.
     fn widen(source: Source<'_>, start: usize, step: isize, out: &mut [Self]);
+
+    /// Writes `values` to the bytes of as many elements of `dtype`.
+    fn narrow(values: &[Self], dtype: DType, out: &mut [u8]) {
+        store(values.iter().copied(), dtype, out);
+    }
 }
 
 /// The elements of a host buffer.
@@ -80,6 +85,14 @@ impl Wide for f32 {
                 with_element!(dtype, E => pick::<E, f32>(cast(source.bytes), start, step, out);
                 F32 f32, F16 f16, BF16 bf16)
             }
+        }
+    }
+
+    fn narrow(values: &[Self], dtype: DType, out: &mut [u8]) {
+        match dtype {
+            DType::F16 => cast_mut::<f16>(out).convert_from_f32_slice(values),
+            DType::BF16 => cast_mut::<bf16>(out).convert_from_f32_slice(values),
+            _ => cast_mut(out).copy_from_slice(values),
         }
     }
 }

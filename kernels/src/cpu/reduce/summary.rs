@@ -4,7 +4,7 @@
 //! A tile is computed in vectors of its own type. Summaries are kept in 64 bits, so that rounding
 //! errors do not grow with the length of an `f32` axis.
 
-use num_traits::{AsPrimitive, Float};
+use num_traits::AsPrimitive;
 
 use super::source::Wide;
 use super::tile::Tile;
@@ -23,7 +23,7 @@ pub struct Summary<V> {
 pub trait Term: Wide {
     type Value: Element;
 
-    /// Summarises each result of a tile. `values` and `extras` are working memory of that length.
+    /// Summarises each result of a tile. `work` has one element for each result.
     fn summarise(
         op: Reduction,
         tile: &Tile<'_, Self>,
@@ -50,16 +50,18 @@ macro_rules! fold {
     };
 }
 
+pub(super) use fold;
+
 /// Whether `x` takes the place of an earlier `best`. A NaN is ahead of every number.
 #[inline(always)]
-pub fn beats<T: PartialOrd>(x: T, best: T, greatest: bool) -> bool {
+fn beats<T: PartialOrd>(x: T, best: T, greatest: bool) -> bool {
     let ahead = if greatest { x > best } else { x < best };
     ahead | (is_nan(x) & !is_nan(best))
 }
 
 #[inline(always)]
 #[allow(clippy::eq_op, reason = "only a NaN differs from itself, and `T` may be an integer")]
-pub fn is_nan<T: PartialEq>(x: T) -> bool {
+fn is_nan<T: PartialEq>(x: T) -> bool {
     x != x
 }
 
@@ -69,17 +71,17 @@ pub fn greater<T: PartialOrd + Copy>(a: T, b: T) -> T {
 }
 
 #[inline(always)]
-fn lesser<T: PartialOrd + Copy>(a: T, b: T) -> T {
+pub fn lesser<T: PartialOrd + Copy>(a: T, b: T) -> T {
     if (b < a) | is_nan(b) { b } else { a }
 }
 
-fn seeks_greatest(op: Reduction) -> bool {
+pub fn seeks_greatest(op: Reduction) -> bool {
     matches!(op, Reduction::Max | Reduction::ArgMax | Reduction::Any)
 }
 
 /// Finds the extremes of a tile, given the least and the greatest value of the type.
 #[inline(always)]
-fn extremes<T: PartialOrd + Copy>(
+pub fn extremes<T: PartialOrd + Copy>(
     op: Reduction,
     tile: &Tile<'_, T>,
     [values, unused]: [&mut [T]; 2],
@@ -93,7 +95,7 @@ fn extremes<T: PartialOrd + Copy>(
 }
 
 /// Finds where each of the `extremes` first is.
-fn positions<T: PartialOrd + Copy + 'static>(tile: &Tile<'_, T>, extremes: &[T], out: &mut [T])
+pub fn positions<T: PartialOrd + Copy + 'static>(tile: &Tile<'_, T>, extremes: &[T], out: &mut [T])
 where
     i32: AsPrimitive<T>,
 {
@@ -110,7 +112,7 @@ where
 }
 
 #[inline(always)]
-fn join_each<V: Copy>(
+pub fn join_each<V: Copy>(
     earlier: &mut [Summary<V>],
     later: &[Summary<V>],
     join: impl Fn(&mut Summary<V>, Summary<V>),
@@ -118,7 +120,7 @@ fn join_each<V: Copy>(
     earlier.iter_mut().zip(later).for_each(|(a, &b)| join(a, b));
 }
 
-fn join_extremes<V: PartialOrd + Copy>(
+pub fn join_extremes<V: PartialOrd + Copy>(
     greatest: bool,
     earlier: &mut [Summary<V>],
     later: &[Summary<V>],
@@ -233,159 +235,5 @@ impl Term for Complex64 {
             Reduction::Mean => summaries.iter_mut().for_each(|s| s.value /= count),
             _ => summaries.iter_mut().for_each(|s| s.value *= repeats as f64),
         }
-    }
-}
-
-/// `f32` or `f64`.
-pub trait Real: Wide + Float + AsPrimitive<f64> {
-    fn of(value: f64) -> Self;
-}
-
-impl Real for f32 {
-    #[inline(always)]
-    fn of(value: f64) -> Self {
-        value as f32
-    }
-}
-
-impl Real for f64 {
-    #[inline(always)]
-    fn of(value: f64) -> Self {
-        value
-    }
-}
-
-impl<T: Real> Term for T
-where
-    i32: AsPrimitive<T>,
-{
-    type Value = f64;
-
-    fn summarise(op: Reduction, tile: &Tile<'_, T>, work: [&mut [T]; 2], out: &mut [Summary<f64>]) {
-        let [values, extras] = work;
-        let (zero, add) = (T::zero(), |a: T, b: T| a + b);
-        match op {
-            Reduction::Sum | Reduction::Mean => fold!(tile, values, extras, zero, |_, x, _| x, add),
-            Reduction::Prod => fold!(tile, values, extras, T::one(), |_, x, _| x, |a, b| a * b),
-            Reduction::Variance { .. } => return spread(tile, [values, extras], out),
-            Reduction::Norm(order) => powers(order, tile, [values, extras]),
-            Reduction::LogSumExp => {
-                extremes(
-                    Reduction::Max,
-                    tile,
-                    [extras, values],
-                    [T::neg_infinity(), T::infinity()],
-                );
-                fold!(tile, values, extras, zero, |_, x, top| exp_below(x, top), add);
-            }
-            _ => extremes(op, tile, [values, extras], [T::neg_infinity(), T::infinity()]),
-        }
-        if op.finds_position() {
-            positions(tile, values, extras);
-        }
-        for ((out, value), extra) in out.iter_mut().zip(values).zip(extras) {
-            *out = Summary { value: value.as_(), extra: extra.as_() };
-        }
-    }
-
-    fn join(
-        op: Reduction,
-        earlier: &mut [Summary<f64>],
-        later: &[Summary<f64>],
-        counts: [usize; 2],
-    ) {
-        join_floats(op, earlier, later, counts);
-    }
-
-    fn finish(op: Reduction, summaries: &mut [Summary<f64>], count: f64, repeats: usize) {
-        finish_floats(op, summaries, count, repeats as f64);
-    }
-}
-
-/// `exp(x - top)`, which is 1 where both are the same infinity.
-#[inline(always)]
-fn exp_below<T: Real>(x: T, top: T) -> T {
-    (if x == top { T::zero() } else { x - top }).exp()
-}
-
-/// The mean of each result and the sum of the squared distances from it.
-///
-/// The mean is taken about the first term, so that it is accurate where the terms are large and close.
-fn spread<T: Real>(tile: &Tile<'_, T>, [sums, centres]: [&mut [T]; 2], out: &mut [Summary<f64>]) {
-    let (count, add) = (tile.terms() as f64, |a: T, b: T| a + b);
-    centres.iter_mut().enumerate().for_each(|(result, centre)| *centre = tile.first(result));
-    fold!(tile, sums, centres, T::zero(), |_, x, centre| x - centre, add);
-    for ((out, sum), centre) in out.iter_mut().zip(&*sums).zip(&mut *centres) {
-        out.extra = centre.as_() + sum.as_() / count;
-        *centre = T::of(out.extra);
-    }
-    fold!(tile, sums, centres, T::zero(), |_, x, centre| (x - centre) * (x - centre), add);
-    for ((out, sum), centre) in out.iter_mut().zip(sums).zip(centres) {
-        out.value = greater(0.0, sum.as_() - count * (out.extra - centre.as_()).powi(2));
-    }
-}
-
-/// What a norm of this order takes the root of.
-fn powers<T: Real>(order: f64, tile: &Tile<'_, T>, [out, unused]: [&mut [T]; 2]) {
-    let (zero, add) = (T::zero(), |a: T, b: T| a + b);
-    match order {
-        2.0 => fold!(tile, out, unused, zero, |_, x, _| x * x, add),
-        1.0 => fold!(tile, out, unused, zero, |_, x, _| x.abs(), add),
-        0.0 => tile.fold(out, unused, zero, |_, x, _| if x == zero { zero } else { T::one() }, add),
-        f64::INFINITY => fold!(tile, out, unused, zero, |_, x, _| x.abs(), greater),
-        f64::NEG_INFINITY => tile.fold(out, unused, T::infinity(), |_, x, _| x.abs(), lesser),
-        _ => tile.fold(out, unused, zero, |_, x, _| x.abs().powf(T::of(order)), add),
-    }
-}
-
-fn join_floats(
-    op: Reduction,
-    earlier: &mut [Summary<f64>],
-    later: &[Summary<f64>],
-    counts: [usize; 2],
-) {
-    match op {
-        Reduction::Norm(order) if order.is_infinite() => {
-            join_extremes(order > 0.0, earlier, later, 0)
-        }
-        Reduction::Sum | Reduction::Mean | Reduction::Norm(_) => {
-            join_each(earlier, later, |a, b| a.value += b.value);
-        }
-        Reduction::Prod => join_each(earlier, later, |a, b| a.value *= b.value),
-        Reduction::Variance { .. } => {
-            let [before, added] = counts.map(|count| count as f64);
-            let share = added / (before + added);
-            join_each(earlier, later, |a, b| {
-                let gap = b.extra - a.extra;
-                a.value += b.value + gap * gap * before * share;
-                a.extra += gap * share;
-            });
-        }
-        Reduction::LogSumExp => join_each(earlier, later, |a, b| {
-            let (high, low) = if b.extra > a.extra { (b, *a) } else { (*a, b) };
-            let value = high.value + low.value * exp_below(low.extra, high.extra);
-            *a = Summary { value, ..high };
-        }),
-        _ => join_extremes(seeks_greatest(op), earlier, later, counts[0]),
-    }
-}
-
-fn finish_floats(op: Reduction, summaries: &mut [Summary<f64>], count: f64, repeats: f64) {
-    let each = summaries.iter_mut();
-    match op {
-        Reduction::Sum | Reduction::Norm(0.0 | 1.0) => each.for_each(|s| s.value *= repeats),
-        Reduction::Mean => each.for_each(|s| s.value /= count),
-        Reduction::Variance { correction, root } => {
-            let scale = repeats / (count * repeats - correction as f64).max(0.0);
-            each.for_each(|s| {
-                s.value = if root { (s.value * scale).sqrt() } else { s.value * scale }
-            });
-        }
-        Reduction::Norm(2.0) => each.for_each(|s| s.value = (s.value * repeats).sqrt()),
-        Reduction::Norm(order) if !order.is_infinite() => {
-            each.for_each(|s| s.value = (s.value * repeats).powf(order.recip()));
-        }
-        Reduction::LogSumExp => each.for_each(|s| s.value = (s.value * repeats).ln() + s.extra),
-        _ => {}
     }
 }

@@ -6,6 +6,8 @@ use super::lanes;
 
 /// The most lines in a tile, and so the most terms that one lane of a wide tile adds in a row.
 pub const LINES: usize = 64;
+/// The longest line along the terms, which leaves each lane 64 of them.
+pub const LONGEST_LINE: usize = 2048;
 /// The most results that a tile can have.
 pub const WIDTH: usize = 1024;
 

@@ -18,6 +18,16 @@ pub struct ReducePlan<'a> {
     pub(crate) repeats: usize,
 }
 
+impl<'a> ReducePlan<'a> {
+    /// Adds up the rows of `width` that fill `source`, which is not empty. The sums may be of a
+    /// narrower type.
+    pub(crate) fn column_sums(source: &'a Buffer, width: usize, result: DType) -> Result<Self> {
+        let kept = Layout::dense(&[width])?;
+        let reduced = Layout::strided(&[source.len() / width], &[width as isize], 0)?;
+        Ok(Self { op: Reduction::Sum, source, result, kept, reduced, repeats: 1 })
+    }
+}
+
 pub(super) fn reduce<K: ReduceKernel + ?Sized>(
     kernel: &K,
     op: Reduction,

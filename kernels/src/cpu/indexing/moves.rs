@@ -1,0 +1,147 @@
+//! Gathering and scattering.
+
+use crate::cpu::Cpu;
+use crate::cpu::copy::with_size_of;
+use crate::cpu::parallel::{self, Disjoint, GRAIN};
+use crate::element::{cast, cast_mut};
+use crate::traits::{MemoryKernel, check_scatter, line_starts};
+use crate::{Buffer, Complex32, Complex64, DType, Element, Layout, Result, View, ViewMut, f16};
+
+/// The narrowest strip of a scatter's last axis that a task takes, so that it has whole cache lines.
+const STRIP: usize = 64;
+
+/// The indexed axis, and the values that point into it.
+#[derive(Clone, Copy)]
+struct Pointers<'a> {
+    values: &'a [i64],
+    stride: isize,
+}
+
+impl<'a> Pointers<'a> {
+    /// Checks every value of `index`, once however often it is repeated.
+    fn new(index: View<'a>, indexed: &Layout, axis: usize) -> Result<Self> {
+        let (values, size) = (index.buffer().host::<i64>()?, indexed.sizes()[axis]);
+        let distinct = Layout::coalesce([&crate::traits::without_repeats(index.layout())?]);
+        let (step, mut bad) = (distinct[0].inner_stride(), None);
+        Layout::for_each_run(&distinct, 0..distinct[0].len(), |[start], len| {
+            let mut run = (0..len).map(|i| values[nth(start, step, i)]);
+            bad = bad.or_else(|| run.find(|&value| value as u64 >= size as u64));
+        });
+        if let Some(value) = bad {
+            bail!(Index, "index {value} is out of bounds for axis {axis} of size {size}");
+        }
+        Ok(Self { values, stride: indexed.strides()[axis] })
+    }
+
+    /// Where the value at offset `at` points, in the line that begins at `start`.
+    #[inline(always)]
+    fn follow(self, start: usize, at: usize) -> usize {
+        nth(start, self.stride, self.values[at] as usize)
+    }
+}
+
+#[inline(always)]
+fn nth(start: usize, step: isize, n: usize) -> usize {
+    start.wrapping_add_signed(step.wrapping_mul(n as isize))
+}
+
+pub fn gather(cpu: &Cpu, source: View<'_>, index: View<'_>, axis: usize) -> Result<Buffer> {
+    let starts = line_starts(source.layout(), index, axis)?;
+    let mut out = cpu.allocate(source.dtype(), starts.len())?;
+    let pointers = Pointers::new(index, source.layout(), axis)?;
+    let layouts = Layout::coalesce([&starts, index.layout()]);
+    let (from, to) = (source.buffer().host_bytes()?, out.host_bytes_mut()?);
+    with_size_of!(source.dtype(), T => read::<T>(cast(from), pointers, &layouts, cast_mut(to)));
+    Ok(out)
+}
+
+fn read<T: Element>(source: &[T], pointers: Pointers<'_>, layouts: &[Layout; 2], out: &mut [T]) {
+    let [step, index_step] = layouts.each_ref().map(Layout::inner_stride);
+    parallel::for_each_chunk(out, GRAIN, |first, mut out| {
+        Layout::for_each_run(layouts, first..first + out.len(), |[start, at], len| {
+            let run = out.split_off_mut(..len).expect("the runs add up to the chunk");
+            if (step, index_step) == (1, 0) {
+                return run.copy_from_slice(&source[pointers.follow(start, at)..][..len]);
+            }
+            for (i, out) in run.iter_mut().enumerate() {
+                *out = source[pointers.follow(nth(start, step, i), nth(at, index_step, i))];
+            }
+        });
+    });
+}
+
+pub fn scatter(
+    target: ViewMut<'_>,
+    index: View<'_>,
+    source: View<'_>,
+    axis: usize,
+    add: bool,
+) -> Result<()> {
+    let starts = check_scatter(&target, index, source, axis, add)?;
+    let pointers = Pointers::new(index, target.layout, axis)?;
+    let job = Scatter { pointers, layouts: [starts, *index.layout(), *source.layout()], axis };
+    let (from, to) = (source.buffer().host_bytes()?, target.buffer.host_bytes_mut()?);
+    match source.dtype() {
+        dtype if !add => with_size_of!(dtype, T => job.run::<T>(from, to, |_, new| new)),
+        DType::F32 => job.run::<f32>(from, to, |a, b| a + b),
+        DType::F64 => job.run::<f64>(from, to, |a, b| a + b),
+        DType::Complex32 => job.run::<Complex32>(from, to, |a, b| a + b),
+        DType::Complex64 => job.run::<Complex64>(from, to, |a, b| a + b),
+        DType::I32 => job.run(from, to, i32::wrapping_add),
+        DType::I64 => job.run(from, to, i64::wrapping_add),
+        _ => job.run(from, to, u8::wrapping_add),
+    }
+    Ok(())
+}
+
+struct Scatter<'a> {
+    pointers: Pointers<'a>,
+    /// Of the starts of the target's lines, of the index and of the source.
+    layouts: [Layout; 3],
+    axis: usize,
+}
+
+impl Scatter<'_> {
+    /// Calls `task` with the coalesced layouts of each slab of an axis other than the indexed one.
+    /// Every line is in one slab and is walked in order, so the cut has no bearing on the result.
+    fn for_each_slab(&self, task: &(dyn Fn(&[Layout; 3]) + Sync)) {
+        let (sizes, tasks) = (self.layouts[0].sizes(), self.layouts[0].len() / GRAIN);
+        let strip = |axis: usize| if axis + 1 == sizes.len() { STRIP } else { 1 };
+        let mut axes = (0..sizes.len()).filter(|&axis| axis != self.axis);
+        let Some(cut) = axes.find(|&axis| tasks > 1 && sizes[axis] > strip(axis)) else {
+            return task(&Layout::coalesce(self.layouts.each_ref()));
+        };
+        let slab = sizes[cut].div_ceil(tasks.min(parallel::threads())).next_multiple_of(strip(cut));
+        parallel::for_each_range(sizes[cut], slab, |range| {
+            let slab = |layout: Layout| {
+                layout.narrow(cut, range.start, range.len()).expect("it is inside")
+            };
+            task(&Layout::coalesce(self.layouts.map(slab).each_ref()));
+        });
+    }
+
+    fn run<T: Element>(&self, source: &[u8], target: &mut [u8], join: impl Fn(T, T) -> T + Sync) {
+        let (source, target) = (cast::<T>(source), Disjoint::new(cast_mut::<T>(target)));
+        self.for_each_slab(&|layouts| {
+            let steps = layouts.each_ref().map(Layout::inner_stride);
+            Layout::for_each_run(layouts, 0..layouts[0].len(), |[start, at, from], len| {
+                if steps == [1, 0, 1] {
+                    let to = self.pointers.follow(start, at);
+                    // SAFETY: the target's elements are distinct, a checked index stays in its
+                    // line, and each line is in one slab.
+                    let run = unsafe { target.slice(to..to + len) };
+                    return run
+                        .iter_mut()
+                        .zip(&source[from..])
+                        .for_each(|(t, &s)| *t = join(*t, s));
+                }
+                for i in 0..len {
+                    let to = self.pointers.follow(nth(start, steps[0], i), nth(at, steps[1], i));
+                    // SAFETY: as above.
+                    let element = unsafe { target.at(to) };
+                    *element = join(*element, source[nth(from, steps[2], i)]);
+                }
+            });
+        });
+    }
+}

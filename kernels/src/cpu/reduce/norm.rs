@@ -1,0 +1,105 @@
+//! Layer norm and its relatives, forward and backward.
+
+use super::real::{Real, sum, sum_pairs};
+use super::rows::{Cut, Reader, Spare, for_each_block, whole};
+use crate::cpu::Cpu;
+use crate::traits::{MemoryKernel, ReduceKernel, ReducePlan, RowNorm, Scaling, float_rows};
+use crate::{Buffer, Result, View};
+
+/// The fewest rows in a task that sums the gradients of a weight and a bias. It keeps the partial sums
+/// small beside the rows themselves.
+const ROWS_PER_SUM: usize = 16;
+
+/// A row is normalised to `(x - mean) * scale`.
+struct Moments<T> {
+    mean: T,
+    scale: T,
+    /// The derivative of `scale^-2` by the sum of the squares.
+    slope: T,
+}
+
+#[inline(always)]
+fn moments<T: Real>(norm: &RowNorm<'_>, row: &[T]) -> Moments<T> {
+    let (count, eps) = (T::of(row.len() as f64), T::of(norm.eps));
+    let mean = if norm.scaling == Scaling::Standard { sum(row) / count } else { T::zero() };
+    let squares = sum_pairs(row, row, |x, _| (x - mean) * (x - mean));
+    let (divisor, slope) = match norm.scaling {
+        Scaling::Length if squares.sqrt() < eps => (eps, T::zero()),
+        Scaling::Length => (squares.sqrt(), T::one()),
+        _ => ((squares / count + eps).sqrt(), count.recip()),
+    };
+    Moments { mean, scale: divisor.recip(), slope }
+}
+
+pub fn forward<T: Real>(cpu: &Cpu, norm: &RowNorm<'_>) -> Result<Buffer> {
+    let &RowNorm { rows, len, .. } = norm;
+    let mut result = cpu.allocate(norm.source.dtype(), rows * len)?;
+    let source = Reader::new(cpu, norm.source)?;
+    let [first, second] = &mut <[Spare<T>; 2]>::default();
+    let weight = whole(norm.weight, T::one(), len, first)?;
+    let bias = whole(norm.bias, T::neg_zero(), len, second)?;
+    for_each_block::<T>(Cut::new(rows, len), Some(&mut result), (&mut [], 0), &|block| {
+        let xs = source.read(block.positions, &mut block.spares[0])?;
+        dispatch!(_ => for (out, row) in block.out.chunks_exact_mut(len).zip(xs.chunks_exact(len)) {
+            let Moments { mean, scale, .. } = moments(norm, row);
+            for (((out, &x), &w), &b) in out.iter_mut().zip(row).zip(weight).zip(bias) {
+                *out = (x - mean) * scale * w + b;
+            }
+        });
+        Ok(())
+    })?;
+    Ok(result)
+}
+
+/// The moments are computed again, from rows that are in the cache anyway.
+pub fn backward<T: Real>(
+    cpu: &Cpu,
+    norm: &RowNorm<'_>,
+    upstream: View<'_>,
+    affine: bool,
+) -> Result<(Buffer, Option<Buffer>)> {
+    let ((rows, len), dtype) = (float_rows(norm.source, upstream)?, norm.source.dtype());
+    let mut gradient = cpu.allocate(dtype, rows * len)?;
+    let (source, upstream) = (Reader::new(cpu, norm.source)?, Reader::new(cpu, upstream)?);
+    let spare = &mut Spare::default();
+    let weight = whole(norm.weight, T::one(), len, spare)?;
+    let mut cut = Cut::new(rows, len);
+    let width = if affine { 2 * len } else { 0 };
+    if affine {
+        cut.per_task = cut.per_task.max(ROWS_PER_SUM);
+    }
+    let mut partial = cpu.allocate(T::DTYPE, cut.tasks().max(1) * width)?;
+    if rows == 0 {
+        partial.host_mut()?.fill(T::zero());
+    }
+    for_each_block::<T>(cut, Some(&mut gradient), (partial.host_mut()?, width), &|block| {
+        let [first, second] = block.spares;
+        let xs = source.read(block.positions.clone(), first)?;
+        let gs = upstream.read(block.positions, second)?;
+        if block.rows.start % cut.per_task == 0 {
+            block.side.fill(T::zero());
+        }
+        let (of_weight, of_bias) = block.side.split_at_mut(width / 2);
+        let rows =
+            block.out.chunks_exact_mut(len).zip(xs.chunks_exact(len)).zip(gs.chunks_exact(len));
+        dispatch!(_ => for ((out, row), gs) in rows {
+            let Moments { mean, scale, slope } = moments(norm, row);
+            for (((w, b), &x), &g) in of_weight.iter_mut().zip(&mut *of_bias).zip(row).zip(gs) {
+                (*w, *b) = (*w + g * ((x - mean) * scale), *b + g);
+            }
+            out.iter_mut().zip(gs).zip(weight).for_each(|((out, &g), &w)| *out = g * w);
+            let drift = if norm.scaling == Scaling::Standard { sum(out) * slope } else { T::zero() };
+            let stretch = sum_pairs(out, row, |g, x| g * ((x - mean) * scale)) * slope;
+            for (out, &x) in out.iter_mut().zip(row) {
+                *out = (*out - drift - (x - mean) * scale * stretch) * scale;
+            }
+        });
+        Ok(())
+    })?;
+    let sums = match (affine, len) {
+        (false, _) => None,
+        (true, 0) => Some(cpu.allocate(dtype, 0)?),
+        (true, _) => Some(cpu.reduce_planned(&ReducePlan::column_sums(&partial, width, dtype)?)?),
+    };
+    Ok((gradient, sums))
+}

@@ -1,0 +1,91 @@
+//! The two types that floats are computed in.
+
+use fearless_simd::prelude::*;
+use num_traits::{AsPrimitive, Float};
+
+use super::lanes;
+use super::source::Wide;
+use super::tile::LONGEST_LINE;
+use crate::cpu::math;
+
+/// `f32` or `f64`.
+pub trait Real: Wide + Float + AsPrimitive<f64> {
+    fn of(value: f64) -> Self;
+
+    /// Replaces each value, which is at most zero or NaN, with its exponential.
+    fn exp_non_positive(values: &mut [Self]);
+}
+
+impl Real for f32 {
+    #[inline(always)]
+    fn of(value: f64) -> Self {
+        value as f32
+    }
+
+    fn exp_non_positive(values: &mut [Self]) {
+        #[inline(always)]
+        fn vectors<S: Simd>(simd: S, values: &mut [f32]) {
+            let mut chunks = values.chunks_exact_mut(S::f32s::LEN);
+            for chunk in &mut chunks {
+                math::exp_non_positive::<S>(S::f32s::from_slice(simd, chunk)).store_slice(chunk);
+            }
+            let rest = chunks.into_remainder();
+            if !rest.is_empty() {
+                let mut last = S::f32s::splat(simd, 0.0);
+                last.as_mut_slice()[..rest.len()].copy_from_slice(rest);
+                rest.copy_from_slice(&math::exp_non_positive::<S>(last).as_slice()[..rest.len()]);
+            }
+        }
+        dispatch!(simd => vectors(simd, values));
+    }
+}
+
+impl Real for f64 {
+    #[inline(always)]
+    fn of(value: f64) -> Self {
+        value
+    }
+
+    fn exp_non_positive(values: &mut [Self]) {
+        values.iter_mut().for_each(|value| *value = value.exp());
+    }
+}
+
+/// Evaluates an expression with `$T` as the type in which floats of `$dtype` are computed.
+macro_rules! with_real {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        if $dtype == crate::DType::F64 {
+            type $T = f64;
+            $body
+        } else {
+            type $T = f32;
+            $body
+        }
+    };
+}
+
+pub(in crate::cpu) use with_real;
+
+/// The sum of `term` over the pairs of two rows, accurate at any length.
+#[inline(always)]
+pub fn sum_pairs<T: Real>(first: &[T], second: &[T], term: impl Fn(T, T) -> T) -> T {
+    let mut total = 0.0;
+    for (xs, ys) in first.chunks(LONGEST_LINE).zip(second.chunks(LONGEST_LINE)) {
+        total += lanes::fold_pairs(
+            xs,
+            ys,
+            T::zero(),
+            #[inline(always)]
+            |_, x, y| term(x, y),
+            |a, b| a + b,
+        )
+        .as_();
+    }
+    T::of(total)
+}
+
+/// The sum of a row, accurate at any length.
+#[inline(always)]
+pub fn sum<T: Real>(row: &[T]) -> T {
+    sum_pairs(row, row, |x, _| x)
+}
