@@ -17,6 +17,14 @@ mod tensor;
 
 pub mod ops;
 
+pub mod nn;
+
+pub mod optim;
+
+pub mod io;
+
+pub mod data;
+
 pub use autograd::{Gradients, no_grad};
 pub use error::{Error, ErrorKind, Result};
 pub use tensor::{ArrayShape, GhostTensor, HasGhost, HasShape, Tensor, TensorData};
@@ -48,7 +56,11 @@ pub mod kernels {
 pub mod prelude {
     #[cfg(feature = "opencl")]
     pub use crate::OpenCl;
+    pub use crate::data::prelude::*;
+    pub use crate::io::prelude::*;
+    pub use crate::nn::prelude::*;
     pub use crate::ops::prelude::*;
+    pub use crate::optim::prelude::*;
     pub use crate::shapes::prelude::*;
     pub use crate::{
         Complex, Complex32, Complex64, Cpu, Device, Differentiable, Element, Float, GhostTensor,

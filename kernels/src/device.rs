@@ -55,7 +55,7 @@ pub trait Device: Backend + Clone {
 }
 
 /// A device with its type erased.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum AnyDevice {
     /// The host.
     Cpu(Cpu),
@@ -75,6 +75,12 @@ impl AnyDevice {
             #[cfg(feature = "opencl")]
             _ => false,
         }
+    }
+}
+
+impl Debug for AnyDevice {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        (**self).fmt(f)
     }
 }
 

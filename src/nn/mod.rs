@@ -1,0 +1,3 @@
+//! This module.
+
+pub(crate) mod prelude {}
