@@ -8,11 +8,12 @@ use super::packed::Packed;
 use super::thin::Thin;
 use super::tile::{ROWS, Tiling};
 use super::tiled;
+use crate::cpu::block::Scratch;
 use crate::cpu::parallel;
 use crate::{Layout, Result};
 
 /// The multiplications that make a task worth handing to another thread: a few microseconds.
-const TASK: usize = 128 * 1024;
+const TASK: usize = 192 * 1024;
 
 /// One side of a batch of products.
 struct Side<'a, T> {
@@ -108,13 +109,11 @@ impl<'a, T: Multiply> Batch<'a, T> {
     /// its own order of summation.
     pub fn compute(&self) -> Result<()> {
         let [m, _, n] = self.dimensions();
-        let mut size = [even_size(m, 512, 16), even_size(n, if m <= 16 { 2048 } else { 512 }, 64)];
+        let mut size = [even_size(m, 512, 16), even_size(n, 512, 64)];
         let tasks = |size: [usize; 2]| self.count * m.div_ceil(size[0]) * n.div_ceil(size[1]);
         while tasks(size) < 8 && self.cost([size[0].min(m), size[1].min(n)]) > 2 * TASK {
-            // Short rows of a right side that is read only once would defeat the prefetcher.
-            let sweeps = m <= 16 && self.right.strides[1] == 1 && tasks(size) > 1 && size[1] < 1024;
             match size {
-                [rows, columns] if columns > rows.max(64) && !sweeps => {
+                [rows, columns] if columns > rows.max(64) => {
                     size[1] = (columns / 2).next_multiple_of(64)
                 }
                 [rows, _] if rows > 16 => size[0] = (rows / 2).next_multiple_of(16),
@@ -133,20 +132,57 @@ impl Batch<'_, f32> {
     /// can suit the number of threads.
     pub fn compute_tiled(&self) -> Result<()> {
         let (left, right) = (self.left.matrix(0), self.right.matrix(0));
-        let ([m, _, n], tiling) = (self.dimensions(), Tiling::best());
+        let ([m, k, n], tiling) = (self.dimensions(), Tiling::best());
+        if self.count == 1
+            && k >= 16 * m.max(n)
+            && m * n <= 16 * 1024
+            && self.cost([m, n]) > 4 * TASK
+        {
+            return self.compute_by_terms();
+        }
         if self.count > 1 && self.right.starts.is_uniform() && !is_tiny(&left, &right) {
             let packed = Packed::new(right)?;
             let size = [even_size(m, 16 * ROWS, ROWS), n];
             return self
                 .for_each_block(size, &|left, _, out, start| packed.multiply(left, out, start));
         }
-        if is_tiny(&left, &right) || Thin::choose(&left, &right).is_some() {
+        if is_tiny(&left, &right) {
             return self.compute();
+        }
+        if let Some(thin) = Thin::choose(&left, &right) {
+            let ((axis, least), mut size) = (thin.long_axis(), [m, n]);
+            let most = (size[axis] / least).clamp(2, 64).div_ceil(self.count);
+            let parts = (self.cost(size) / TASK).clamp(1, most);
+            size[axis] = size[axis].div_ceil(1 << parts.ilog2()).next_multiple_of(least.min(64));
+            return self.for_each_block(size, &multiply);
         }
         let size = self.tiled_size(&tiling);
         self.for_each_block(size, &|left, right, out, start| {
             tiled::multiply(&tiling, left, right, out, start)
         })
+    }
+
+    /// Computes one small result of long sums, by cutting the sums. The cut depends on the sizes alone.
+    fn compute_by_terms(&self) -> Result<()> {
+        let ([m, k, n], left, right) =
+            (self.dimensions(), self.left.matrix(0), self.right.matrix(0));
+        let parts = (self.cost([m, n]) / (2 * TASK)).min(k / 256).clamp(1, 32);
+        let size = k.div_ceil(1 << parts.ilog2());
+        let mut sums = Scratch::new(k.div_ceil(size) * m * n)?;
+        let parts = MatrixMut::dense(&mut sums, k.div_ceil(size) * m, n);
+        parallel::try_for_each(k.div_ceil(size), |part| {
+            let terms = part * size..k.min((part + 1) * size);
+            // SAFETY: each task has its own rows.
+            let out = unsafe { parts.share(part * m..(part + 1) * m, 0..n) };
+            multiply(left.block(0..m, terms.clone()), right.block(terms, 0..n), out, Start::Zero)
+        })?;
+        // SAFETY: no task is running.
+        let mut out = unsafe { self.out.share(0..m, 0..n) };
+        out.begin(self.start);
+        for (row, sums) in (0..m).cycle().zip(sums.chunks_exact(n)) {
+            out.row(row).iter_mut().zip(sums).for_each(|(out, sum)| *out += sum);
+        }
+        Ok(())
     }
 
     /// The size of block with which the threads finish soonest.

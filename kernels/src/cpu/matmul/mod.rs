@@ -79,7 +79,7 @@ impl Cpu {
 }
 
 /// A view of rank 2.
-#[inline]
+#[inline(always)]
 fn matrix<T: Multiply>(view: View<'_>) -> Result<Matrix<'_, T>> {
     let (layout, data) = (view.layout(), view.buffer().host()?);
     let (sizes, strides) = (layout.sizes(), layout.strides());

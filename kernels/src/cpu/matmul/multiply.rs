@@ -14,7 +14,7 @@ use crate::{Complex32, Complex64, Element, Result, bf16, f16};
 ///
 /// # Panics
 /// If the sizes do not fit each other.
-#[inline]
+#[inline(always)]
 pub fn multiply<T: Multiply>(
     left: Matrix<'_, T>,
     right: Matrix<'_, T>,
@@ -79,6 +79,7 @@ pub(super) fn is_tiny<T>(left: &Matrix<'_, T>, right: &Matrix<'_, T>) -> bool {
 }
 
 /// Works on four columns at a time, which every target has vectors for.
+#[inline]
 fn tiny<T: Element + num_traits::Num>(
     left: Matrix<'_, T>,
     right: Matrix<'_, T>,
@@ -86,15 +87,18 @@ fn tiny<T: Element + num_traits::Num>(
     start: Start<'_, T>,
 ) {
     for columns in pieces(right.columns, 4) {
+        let four: [_; 4] =
+            std::array::from_fn(|j| right.address(0, (columns.start + j).min(columns.end - 1)));
         let mut factors = [[T::zero(); 4]; TINY];
-        let factors = &mut factors[..left.columns];
+        let factors = &mut factors[..right.rows];
         for (term, factors) in factors.iter_mut().enumerate() {
+            // SAFETY: these are four columns of the matrix, at one of its rows.
             *factors =
-                std::array::from_fn(|j| right.at(term, (columns.start + j).min(columns.end - 1)));
+                four.map(|column| unsafe { *column.offset(term as isize * right.row_stride) });
         }
         for row in 0..left.rows {
             let mut sums = [T::zero(); 4];
-            for (term, factors) in factors.iter().enumerate() {
+            for (term, factors) in (0..left.columns).zip(&*factors) {
                 let element = left.at(row, term);
                 sums = std::array::from_fn(|j| sums[j] + element * factors[j]);
             }

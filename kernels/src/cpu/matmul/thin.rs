@@ -3,7 +3,7 @@
 use fearless_simd::{Simd, SimdBase, SimdFloat};
 
 use super::matrix::{Matrix, MatrixMut, Start, pieces};
-use super::tile::{Tiling, load};
+use super::tile::{ROWS, Tiling, load};
 use super::{pack, tiled};
 use crate::Result;
 use crate::cpu::block::Scratch;
@@ -28,10 +28,20 @@ impl Thin {
         let transposed = right.columns < left.rows;
         let (few, large) =
             if transposed { (right.columns, left.transposed()) } else { (left.rows, *right) };
-        let most = if transposed { 4 } else { 12 };
         let dots = large.row_stride == 1 && large.rows >= 32;
         let sweeps = large.column_stride == 1 && large.columns >= 64 && large.rows >= 16;
+        let most = match (transposed, dots) {
+            (true, _) => 4,
+            (false, true) => 12,
+            (false, false) => ROWS,
+        };
         (few <= most && (dots || sweeps)).then_some(Self { transposed, dots })
+    }
+
+    /// The axis of the result to cut into tasks, and the least length worth a task of its own.
+    pub fn long_axis(self) -> (usize, usize) {
+        // Short runs of a side that is read only once would defeat the prefetcher.
+        (usize::from(!self.transposed), if self.dots { 16 } else { 1024 })
     }
 
     pub fn multiply(

@@ -13,6 +13,9 @@ pub const ROWS: usize = 6;
 /// The most columns that a tile has on any level.
 pub(super) const WIDEST: usize = 64;
 
+/// The elements in a cache line.
+const LINE: usize = 16;
+
 /// A tile's shape, and the instruction set that runs it.
 #[derive(Clone, Copy, Debug)]
 pub struct Tiling {
@@ -87,6 +90,8 @@ pub(super) struct Strip<'a> {
     /// Each row of the left side, readable at every one of `terms`. The last repeats past `rows`.
     pub left: [*const f32; ROWS],
     pub terms: &'a [isize],
+    /// The rows of the strip that comes next, to fetch meanwhile. Any addresses will do.
+    pub upcoming: [*const f32; ROWS],
     /// The right side: panels of a tile's width, each with a row for each term. The last panel is
     /// readable to the end of the vector that holds its last column.
     pub right: *const f32,
@@ -146,6 +151,9 @@ unsafe fn tiles<S: Simd, V: SimdFloat<S, Element = f32>, const R: usize, const N
         for row in 0..R {
             prefetch(strip.out.wrapping_add(row * strip.out_stride + first + N * V::LEN - 1));
         }
+        if let Some(&term) = strip.terms.get(panel * LINE) {
+            strip.upcoming.iter().for_each(|row| prefetch(row.wrapping_offset(term)));
+        }
         macro_rules! add_term {
             ($term:expr) => {{
                 let mut factors = [V::splat(simd, 0.0); N];
@@ -163,10 +171,12 @@ unsafe fn tiles<S: Simd, V: SimdFloat<S, Element = f32>, const R: usize, const N
                 right = right.wrapping_offset(term_stride);
             }};
         }
-        let (pairs, rest) = strip.terms.as_chunks::<2>();
-        for &[one, other] in pairs {
-            add_term!(one);
-            add_term!(other);
+        let (fours, rest) = strip.terms.as_chunks::<4>();
+        for &[a, b, c, d] in fours {
+            add_term!(a);
+            add_term!(b);
+            add_term!(c);
+            add_term!(d);
         }
         for &term in rest {
             add_term!(term);

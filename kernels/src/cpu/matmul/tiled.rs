@@ -15,9 +15,9 @@ use crate::Result;
 use crate::cpu::block::Scratch;
 
 /// The most terms that a tile sums at once.
-pub(super) const DEPTH: usize = 512;
-/// The elements in a packed block of the right side: half of a small second-level cache.
-const BLOCK: usize = 64 * 1024;
+pub(super) const DEPTH: usize = 320;
+/// The elements in a packed block of the right side: about half of a small second-level cache.
+const BLOCK: usize = 72 * 1024;
 /// The rows of the left side that are packed at once, where its rows are not runs.
 const BAND: usize = 8 * ROWS;
 /// A right side that spans no more elements than this fits the first-level cache as it is.
@@ -84,6 +84,7 @@ impl<'a> Panels<'a> {
                 columns: out.columns,
                 left: std::array::from_fn(|i| row((rows.start + i).min(rows.end - 1))),
                 terms,
+                upcoming: std::array::from_fn(|i| row((rows.end + i).min(out.rows - 1))),
                 right: self.first.start,
                 term_stride: self.first.row_stride,
                 panel_stride: self.panel_stride,
