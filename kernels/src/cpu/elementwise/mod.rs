@@ -1,3 +1,56 @@
-//! The CPU kernels of this family.
+//! Elementwise kernels on the CPU.
+//!
+//! One driver walks the operands of every function, and hands runs of elements to a small loop that
+//! it looks up in the tables of `floats`, `exact` and `convert`.
 
-impl crate::traits::ElementwiseKernel for super::Cpu {}
+mod convert;
+mod cursor;
+mod driver;
+mod exact;
+mod floats;
+mod lanes;
+mod run;
+
+use super::Cpu;
+use crate::traits::{ElementwiseKernel, Function, MAX_OPERANDS, Map, Operand};
+use crate::{DType, Result, ViewMut};
+use run::Loop;
+
+/// A loop, and the types that it reads and writes.
+struct Kernel {
+    body: Loop,
+    inputs: [DType; MAX_OPERANDS],
+    output: DType,
+}
+
+impl ElementwiseKernel for Cpu {
+    fn map_elements(&self, map: Map, operands: &[Operand<'_>], target: ViewMut<'_>) -> Result<()> {
+        let result = target.buffer.dtype();
+        let dtype = map.check(operands, result)?;
+        let kernel = match map {
+            Map::Value(Function::Convert) => convert::kernel(dtype, result),
+            // Choosing computes nothing, so halves need no widening.
+            Map::Value(Function::Choose) => Kernel::new(map, dtype, exact::choose(dtype)),
+            _ => {
+                let wide = widened(dtype);
+                let body = floats::find(map, wide).or_else(|| exact::find(map, wide));
+                Kernel::new(map, wide, body.ok_or_else(|| map.undefined_for(dtype))?)
+            }
+        };
+        driver::drive(self, &kernel, operands, target)
+    }
+}
+
+impl Kernel {
+    #[inline]
+    fn new(map: Map, dtype: DType, body: Loop) -> Self {
+        let inputs = std::array::from_fn(|index| map.operand_type(index, dtype));
+        Self { body, inputs, output: map.result_type(dtype) }
+    }
+}
+
+/// The type that `dtype` is computed in.
+#[inline]
+fn widened(dtype: DType) -> DType {
+    if dtype.is_half() { DType::F32 } else { dtype }
+}

@@ -1,0 +1,168 @@
+//! Reading an operand's elements in order, a piece at a time.
+
+use std::mem::MaybeUninit;
+
+use super::run::GROUP;
+use crate::{DType, Layout, MAX_RANK};
+
+/// Runs shorter than this are gathered, which is cheaper than a call of the loop for each.
+const SHORT_RUN: usize = 4 * GROUP;
+
+/// Where an operand's elements are, in the order of the target's.
+#[derive(Clone, Copy)]
+pub(super) struct Source<'a> {
+    /// The address that offsets count from.
+    pub base: *const u8,
+    pub dtype: DType,
+    pub path: Path<'a>,
+}
+
+// SAFETY: tasks share a source only to read it. Where it is the target, each reads its own range.
+unsafe impl Sync for Source<'_> {}
+
+#[derive(Clone, Copy)]
+pub(super) enum Path<'a> {
+    /// One run from an offset, with a stride of 1 or 0.
+    Straight(usize, isize),
+    /// A coalesced layout.
+    Strided(&'a Layout),
+}
+
+impl Source<'_> {
+    /// Whether a loop can read the runs where they lie.
+    #[inline]
+    pub fn has_long_runs(&self) -> bool {
+        match self.path {
+            Path::Straight(..) => true,
+            Path::Strided(layout) => {
+                matches!(layout.axes().last(), Some((SHORT_RUN.., 0 | 1)))
+            }
+        }
+    }
+}
+
+/// A position in a [`Source`].
+#[derive(Clone, Copy)]
+pub(super) struct Cursor<'a> {
+    source: &'a Source<'a>,
+    offset: usize,
+    pub stride: isize,
+    /// The elements from here to the end of the run.
+    pub left: usize,
+    /// The index on each axis but the last.
+    index: [usize; MAX_RANK - 1],
+}
+
+impl<'a> Cursor<'a> {
+    #[inline]
+    pub fn new(source: &'a Source<'a>, position: usize) -> Self {
+        let mut index = [0; MAX_RANK - 1];
+        let (offset, stride, left) = match source.path {
+            Path::Straight(start, stride) => {
+                (start + position * stride as usize, stride, usize::MAX)
+            }
+            Path::Strided(layout) => {
+                let (&run, outer) = layout.sizes().split_last().expect("it is coalesced");
+                let mut runs = position / run;
+                for (entry, &size) in index.iter_mut().zip(outer).rev() {
+                    (*entry, runs) = (runs % size, runs / size);
+                }
+                (layout.offset_of(position), layout.inner_stride(), run - position % run)
+            }
+        };
+        Self { source, offset, stride, left, index }
+    }
+
+    /// The address of the next element.
+    #[inline]
+    pub fn address(&self) -> *const u8 {
+        self.source.base.wrapping_add(self.offset * self.source.dtype.size())
+    }
+
+    /// Moves past `count` elements of the run, and on to the next run if it ends there.
+    #[inline(always)]
+    pub fn advance(&mut self, count: usize) {
+        self.offset = self.offset.wrapping_add_signed(count as isize * self.stride);
+        self.left -= count;
+        if let (0, Path::Strided(layout)) = (self.left, self.source.path) {
+            let (sizes, strides, last) = (layout.sizes(), layout.strides(), layout.rank() - 1);
+            self.left = sizes[last];
+            let mut step = (self.left as isize).wrapping_mul(-self.stride);
+            for axis in (0..last).rev() {
+                self.index[axis] += 1;
+                step = step.wrapping_add(strides[axis]);
+                if self.index[axis] < sizes[axis] {
+                    break;
+                }
+                self.index[axis] = 0;
+                step = step.wrapping_sub((sizes[axis] as isize).wrapping_mul(strides[axis]));
+            }
+            self.offset = self.offset.wrapping_add_signed(step);
+        }
+    }
+
+    /// Copies the next `count` elements to `stage`, and pads them with zeros to whole groups.
+    ///
+    /// # Safety
+    /// The source must have that many elements left.
+    #[inline]
+    pub unsafe fn gather(&mut self, count: usize, stage: &mut Stage) {
+        // SAFETY: the size is the element's, and the caller promises the elements.
+        unsafe {
+            match self.source.dtype.size() {
+                1 => self.gather_as::<1>(count, stage),
+                2 => self.gather_as::<2>(count, stage),
+                4 => self.gather_as::<4>(count, stage),
+                8 => self.gather_as::<8>(count, stage),
+                _ => self.gather_as::<16>(count, stage),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`gather`](Self::gather), and an element must have `SIZE` bytes.
+    unsafe fn gather_as<const SIZE: usize>(&mut self, count: usize, stage: &mut Stage) {
+        assert!(count.next_multiple_of(GROUP) * SIZE <= Stage::BYTES);
+        let (base, mut to) =
+            (self.source.base.cast::<[u8; SIZE]>(), stage.start().cast::<[u8; SIZE]>());
+        let mut wanted = count;
+        // SAFETY: the stage has room, as asserted, and each read is of one of the source's elements.
+        unsafe {
+            if !count.is_multiple_of(GROUP) {
+                to.add(count - count % GROUP)
+                    .cast::<[[u8; SIZE]; GROUP]>()
+                    .write([[0; SIZE]; GROUP]);
+            }
+            while wanted > 0 {
+                let (from, len) = (base.add(self.offset), wanted.min(self.left));
+                match self.stride {
+                    0 => {
+                        let value = from.read();
+                        (0..len).for_each(|i| to.add(i).write(value));
+                    }
+                    1 if len > 3 => to.copy_from_nonoverlapping(from, len),
+                    stride => {
+                        (0..len)
+                            .for_each(|i| to.add(i).write(from.offset(i as isize * stride).read()));
+                    }
+                }
+                self.advance(len);
+                (to, wanted) = (to.add(len), wanted - len);
+            }
+        }
+    }
+}
+
+/// Room on the stack for a block of one operand.
+#[repr(align(64))]
+pub(super) struct Stage(MaybeUninit<[u8; Self::BYTES]>);
+
+impl Stage {
+    pub const BYTES: usize = 2048;
+    pub const EMPTY: Self = Self(MaybeUninit::uninit());
+
+    #[inline]
+    pub fn start(&mut self) -> *mut u8 {
+        self.0.as_mut_ptr().cast()
+    }
+}

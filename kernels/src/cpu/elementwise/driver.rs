@@ -1,0 +1,196 @@
+//! Walking the operands of any elementwise kernel.
+//!
+//! The target is one run, so a position in it says where every operand is read. Long runs go to the
+//! loop straight from memory, and a repeated element as one group. Anything else is gathered to the
+//! stack a block at a time, where halves are widened too.
+
+use std::ops::Range;
+
+use super::cursor::{Cursor, Path, Source, Stage};
+use super::run::{GROUP, Run, Strip};
+use super::{Kernel, convert};
+use crate::cpu::{Cpu, parallel};
+use crate::traits::{MAX_OPERANDS, Operand, SliceKernel};
+use crate::{Buffer, DType, Layout, Result, View, ViewMut};
+
+/// The bytes of a scalar operand.
+#[repr(align(8))]
+#[derive(Clone, Copy)]
+struct Constant([u8; 16]);
+
+/// The target's first element, and its type.
+struct Sink(*mut u8, DType);
+
+// SAFETY: each task writes only its own range of positions.
+unsafe impl Sync for Sink {}
+
+pub(super) fn drive(
+    cpu: &Cpu,
+    kernel: &Kernel,
+    operands: &[Operand<'_>],
+    target: ViewMut<'_>,
+) -> Result<()> {
+    let (layout, dtype) = (target.layout, target.buffer.dtype());
+    let (len, row_major) = (layout.len(), layout.is_contiguous());
+    let base = target.buffer.host_bytes_mut()?.as_mut_ptr();
+    let in_target = Source { base, dtype, path: Path::Straight(layout.offset(), 1) };
+    let mut sources = [in_target; MAX_OPERANDS];
+    let mut constants = [Constant([0; 16]); MAX_OPERANDS];
+    let mut detours: [Option<Detour>; MAX_OPERANDS] = [const { None }; MAX_OPERANDS];
+    if !row_major {
+        ensure!(layout.is_gapless(), Argument, "cannot write through {layout:?}, which has gaps");
+    }
+
+    let slots = sources.iter_mut().zip(constants.iter_mut().zip(&mut detours));
+    for ((operand, wanted), (source, (constant, detour))) in
+        operands.iter().zip(kernel.inputs).zip(slots)
+    {
+        match *operand {
+            Operand::Target => {}
+            Operand::Scalar(value) => {
+                constant.0 = value.to_bytes(wanted);
+                *source =
+                    Source { base: constant.0.as_ptr(), dtype: wanted, path: Path::Straight(0, 0) };
+            }
+            Operand::View(view) => {
+                let (from, mut buffer) = (view.layout(), view.buffer());
+                let aligned = row_major && from.sizes() == layout.sizes();
+                let path = if aligned && from.is_contiguous() {
+                    Path::Straight(from.offset(), 1)
+                } else if from.rank() == 0 || aligned && from.is_uniform() {
+                    Path::Straight(from.offset(), 0)
+                } else {
+                    let Detour { layout, copy } = detour.insert(Detour::new(cpu, view, layout)?);
+                    buffer = copy.as_ref().unwrap_or(buffer);
+                    Path::Strided(layout)
+                };
+                *source = Source { base: buffer.host_bytes()?.as_ptr(), dtype: view.dtype(), path };
+            }
+        }
+    }
+    if len == 0 {
+        return Ok(());
+    }
+    let sink = Sink(base.wrapping_add(layout.offset() * dtype.size()), dtype);
+    let sources = &sources[..operands.len()];
+    parallel::for_each_range(len, parallel::GRAIN, |positions| {
+        // SAFETY: views stay inside their buffers, each source has the target's `len` elements, and
+        // the ranges of the tasks are disjoint. Only `Operand::Target` can be in the target's buffer.
+        unsafe { walk(kernel, sources, &sink, positions) }
+    });
+    Ok(())
+}
+
+/// The way through a view that is not one run in the target's order.
+struct Detour {
+    layout: Layout,
+    /// Stands in for a large transposed view, whose tiled copy uses whole cache lines where a
+    /// gather would use one element of each.
+    copy: Option<Buffer>,
+}
+
+impl Detour {
+    #[inline(never)]
+    fn new(cpu: &Cpu, view: View<'_>, target: &Layout) -> Result<Self> {
+        let [layout] = Layout::coalesce([&view.layout().in_order_of(target)?]);
+        let transposed = layout.inner_stride().unsigned_abs() >= GROUP
+            && layout.strides().contains(&1)
+            && !layout.strides().contains(&0);
+        if !transposed || layout.len() < parallel::GRAIN {
+            return Ok(Self { layout, copy: None });
+        }
+        let copy = cpu.copy_dense(View::new(view.buffer(), &layout)?)?;
+        Ok(Self { layout: Layout::dense(&[copy.len()])?, copy: Some(copy) })
+    }
+}
+
+/// Computes the target's elements at `positions`.
+///
+/// # Safety
+/// The sink and every source must have elements at these positions. Nothing else may use the
+/// sink's, except a source that is the sink itself.
+unsafe fn walk(kernel: &Kernel, sources: &[Source<'_>], sink: &Sink, positions: Range<usize>) {
+    let mut cursors = [None; MAX_OPERANDS];
+    let (mut staged, mut widest) = (sink.1 != kernel.output, kernel.output.size());
+    for ((source, wanted), cursor) in sources.iter().zip(kernel.inputs).zip(&mut cursors) {
+        staged |= source.dtype != wanted || !source.has_long_runs();
+        widest = widest.max(wanted.size());
+        *cursor = Some((Cursor::new(source, positions.start), source.has_long_runs()));
+    }
+    let limit = if staged { Stage::BYTES / widest } else { usize::MAX };
+    let (mut stages, mut spare) = ([Stage::EMPTY; MAX_OPERANDS], Stage::EMPTY);
+    let (mut strips, mut at) = (Strip::UNUSED, positions.start);
+
+    while at < positions.end {
+        // A block ends with the last whole group of a long run. The next one is then a single
+        // group, gathered across the gap.
+        let mut count = (positions.end - at).min(limit);
+        for (cursor, _) in cursors.iter().flatten().filter(|(_, long)| *long) {
+            count = count.min(cursor.left.max(GROUP));
+        }
+        if count > GROUP {
+            count -= count % GROUP;
+        }
+        let groups = count.div_ceil(GROUP);
+
+        for (index, (cursor, _)) in cursors.iter_mut().flatten().enumerate() {
+            let (dtype, wanted, stage) =
+                (sources[index].dtype, kernel.inputs[index], &mut stages[index]);
+            let in_one_run = cursor.left >= count;
+            let repeats = in_one_run && cursor.stride == 0;
+            let start = if in_one_run && cursor.stride == 1 && count >= GROUP {
+                let start = cursor.address();
+                cursor.advance(count);
+                start
+            } else {
+                let room = if dtype == wanted { &mut *stage } else { &mut spare };
+                if repeats {
+                    let mut endless = *cursor;
+                    endless.left = usize::MAX;
+                    // SAFETY: with a stride of zero, every read is of the cursor's own element.
+                    unsafe { endless.gather(GROUP, room) };
+                    cursor.advance(count);
+                } else {
+                    // SAFETY: the source has elements up to the end of `positions`.
+                    unsafe { cursor.gather(count, room) };
+                }
+                room.start().cast_const()
+            };
+            strips[index] = Strip { start, dtype, repeats };
+            if dtype != wanted {
+                let (start, groups) = (stage.start(), if repeats { 1 } else { groups });
+                // SAFETY: the strip has these groups, and `limit` leaves the stage room for them.
+                unsafe { convert_strip(strips[index], start, wanted, groups) };
+                strips[index] = Strip { start, dtype: wanted, repeats };
+            }
+        }
+
+        // SAFETY: each strip has `groups` groups, or one if it repeats. The sink is written directly
+        // only with whole groups, and otherwise through stages, in which `limit` leaves room. The
+        // inputs' stages are free again once the loop has run.
+        unsafe {
+            let output = sink.0.add(at * sink.1.size());
+            let (whole, narrows) = (count >= GROUP, sink.1 != kernel.output);
+            let mut written = if whole && !narrows { output } else { spare.start() };
+            (kernel.body)(&Run::new(&strips[..sources.len()], written, kernel.output, groups));
+            if narrows {
+                let wide = Strip { start: written, dtype: kernel.output, repeats: false };
+                written = if whole { output } else { stages[0].start() };
+                convert_strip(wide, written, sink.1, groups);
+            }
+            if !whole {
+                output.copy_from_nonoverlapping(written, count * sink.1.size());
+            }
+        }
+        at += count;
+    }
+}
+
+/// # Safety
+/// As for [`Run::new`].
+unsafe fn convert_strip(strip: Strip, output: *mut u8, dtype: DType, groups: usize) {
+    // SAFETY: the caller promises what the run needs.
+    (convert::kernel(strip.dtype, dtype).body)(&unsafe {
+        Run::new(std::slice::from_ref(&strip), output, dtype, groups)
+    });
+}

@@ -1,0 +1,197 @@
+//! What a formula may use, so that one statement of it serves vectors of `f32` and single `f64`.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
+
+use fearless_simd::prelude::*;
+
+use crate::cpu::math;
+
+/// A vector of `f32`.
+#[derive(Clone, Copy)]
+pub(super) struct Vector<S: Simd>(pub S::f32s);
+
+/// Declares [`Lanes`] with these methods, each a function of `x` and more values of its type, and
+/// implements them for [`Vector`] and for `f64`.
+macro_rules! lanes {
+    (
+        values { $($name:ident($x:ident $(, $y:ident)?): $vector:expr, $double:expr;)* }
+        tests { $($test:ident($a:ident $(, $b:ident)?): $mask:expr, $truth:expr;)* }
+    ) => {
+        /// The elementary functions and comparisons of [`Lanes`].
+        pub(super) trait Elementary: Copy {
+            type Mask: Copy + BitAnd<Output = Self::Mask> + BitOr<Output = Self::Mask> + Not<Output = Self::Mask>;
+            $(fn $name(self $(, $y: Self)?) -> Self;)*
+            $(fn $test(self $(, $b: Self)?) -> Self::Mask;)*
+        }
+
+        impl<S: Simd> Elementary for Vector<S> {
+            type Mask = S::mask32s;
+            $(#[inline(always)]
+            fn $name(self $(, Self($y): Self)?) -> Self {
+                let $x = self.0;
+                Self($vector)
+            })*
+            $(#[inline(always)]
+            fn $test(self $(, Self($b): Self)?) -> S::mask32s {
+                let $a = self.0;
+                $mask
+            })*
+        }
+
+        impl Elementary for f64 {
+            type Mask = bool;
+            $(#[inline(always)]
+            fn $name(self $(, $y: Self)?) -> Self {
+                let $x = self;
+                $double
+            })*
+            $(#[inline(always)]
+            fn $test(self $(, $b: Self)?) -> bool {
+                let $a = self;
+                $truth
+            })*
+        }
+    };
+}
+
+lanes! {
+    values {
+        abs(x): x.abs(), x.abs();
+        floor(x): x.floor(), x.floor();
+        ceil(x): x.ceil(), x.ceil();
+        round(x): x.round_ties_even(), x.round_ties_even();
+        trunc(x): x.trunc(), x.trunc();
+        recip(x): x.recip(), x.recip();
+        sqrt(x): x.sqrt(), x.sqrt();
+        exp(x): math::exp::<S>(x), x.exp();
+        expm1(x): math::expm1::<S>(x), x.exp_m1();
+        ln(x): math::ln::<S>(x), x.ln();
+        log1p(x): math::log1p::<S>(x), x.ln_1p();
+        sin(x): math::sin::<S>(x), x.sin();
+        cos(x): math::cos::<S>(x), x.cos();
+        tan(x): math::tan::<S>(x), x.tan();
+        asin(x): math::asin::<S>(x), x.asin();
+        acos(x): math::acos::<S>(x), x.acos();
+        atan(x): math::atan::<S>(x), x.atan();
+        sinh(x): math::sinh::<S>(x), x.sinh();
+        cosh(x): math::cosh::<S>(x), x.cosh();
+        tanh(x): math::tanh::<S>(x), x.tanh();
+        erf(x): math::erf::<S>(x), libm::erf(x);
+        gelu(x): math::gelu::<S>(x), x * normal(x).0;
+        gelu_slope(x): {
+            let (below, density) = math::normal::<S>(x);
+            x.mul_add(density, below)
+        }, {
+            let (below, density) = normal(x);
+            x * density + below
+        };
+        pow(x, y): math::pow::<S>(x, y), x.powf(y);
+        atan2(y, x): math::atan2::<S>(y, x), y.atan2(x);
+        fmod(x, y): math::fmod::<S>(x, y), x % y;
+    }
+    tests {
+        below(a, b): a.simd_lt(b), a < b;
+        at_most(a, b): a.simd_le(b), a <= b;
+        equals(a, b): a.simd_eq(b), a == b;
+        positive(x): x.simd_gt(0.0), x > 0.0;
+        negative(x): x.simd_lt(0.0), x < 0.0;
+        zero(x): x.simd_eq(0.0), x == 0.0;
+        nan(x): x.is_nan(), x.is_nan();
+        finite(x): x.is_finite(), x.is_finite();
+    }
+}
+
+/// The standard normal distribution function and density.
+fn normal(x: f64) -> (f64, f64) {
+    let scale = 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+    (0.5 * libm::erfc(-x * FRAC_1_SQRT_2), scale * (-0.5 * x * x).exp())
+}
+
+/// One or more floats that are computed on together.
+pub(super) trait Lanes:
+    Elementary
+    + Neg<Output = Self>
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + Add<f64, Output = Self>
+    + Sub<f64, Output = Self>
+    + Mul<f64, Output = Self>
+{
+    /// `value` in every lane.
+    fn constant(self, value: f64) -> Self;
+
+    /// `self` where `mask` holds, else `other`.
+    fn when(self, mask: Self::Mask, other: Self) -> Self;
+
+    /// `self` where `mask` holds, else zero.
+    #[inline(always)]
+    fn only(self, mask: Self::Mask) -> Self {
+        self.when(mask, self.constant(0.0))
+    }
+
+    /// Zero where `mask` holds, else `self`.
+    #[inline(always)]
+    fn unless(self, mask: Self::Mask) -> Self {
+        self.constant(0.0).when(mask, self)
+    }
+}
+
+impl<S: Simd> Lanes for Vector<S> {
+    #[inline(always)]
+    fn constant(self, value: f64) -> Self {
+        Self(S::f32s::splat(self.0.token(), value as f32))
+    }
+
+    #[inline(always)]
+    fn when(self, mask: S::mask32s, other: Self) -> Self {
+        Self(mask.select(self.0, other.0))
+    }
+}
+
+impl Lanes for f64 {
+    #[inline(always)]
+    fn constant(self, value: f64) -> Self {
+        value
+    }
+
+    #[inline(always)]
+    fn when(self, mask: bool, other: Self) -> Self {
+        if mask { self } else { other }
+    }
+}
+
+impl<S: Simd> Neg for Vector<S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn neg(self) -> Self {
+        Self(-self.0)
+    }
+}
+
+macro_rules! arithmetic {
+    ($($trait:ident $method:ident),*) => {$(
+        impl<S: Simd> $trait for Vector<S> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                Self(self.0.$method(other.0))
+            }
+        }
+
+        impl<S: Simd> $trait<f64> for Vector<S> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: f64) -> Self {
+                Self(self.0.$method(other as f32))
+            }
+        }
+    )*};
+}
+
+arithmetic!(Add add, Sub sub, Mul mul, Div div);
