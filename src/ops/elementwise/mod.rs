@@ -1,5 +1,54 @@
-//! This family of operations.
+//! Operations on each element alone.
+//!
+//! Every one of them is a [`Function`], whose table says what its gradient is computed from. So
+//! there is one launcher, in [`raw`], and one gradient rule, in `graph`. The functions on [`Var`]s
+//! here and their twins on `RawTensor`s broadcast by NumPy's rule, take scalars, and write over an
+//! operand that they are given by value and that nothing else holds.
 
-pub(crate) mod public {}
+mod activations;
+mod bounds;
+mod compare;
+mod convert;
+mod graph;
+mod operand;
+mod operators;
+mod powers;
+pub(crate) mod raw;
+mod transcendental;
+
+use tensure_kernels::DType;
+pub(crate) use tensure_kernels::traits::Function;
+
+use crate::autograd::Var;
+use crate::error::Result;
+use operand::{AsInput, Input};
+
+pub(crate) mod public {
+    pub use tensure_kernels::traits::{Magnitude, ScalarFor};
+
+    pub use super::operand::Operand;
+}
 
 pub(crate) mod prelude {}
+
+/// A function of one tensor.
+pub fn unary(function: Function, mut x: impl AsInput<Var>) -> Result<Var> {
+    graph::apply(function, &mut [x.as_input()], None)
+}
+
+/// A function of two operands, of which one may be a scalar.
+pub fn binary(
+    function: Function,
+    mut a: impl AsInput<Var>,
+    mut b: impl AsInput<Var>,
+) -> Result<Var> {
+    graph::apply(function, &mut [a.as_input(), b.as_input()], None)
+}
+
+/// The tensor in another element type. Its gradient is converted back.
+pub fn cast(x: &Var, dtype: DType) -> Result<Var> {
+    if x.dtype() == dtype {
+        return Ok(x.clone());
+    }
+    graph::apply(Function::Convert, &mut [Input::Shared(x)], Some(dtype))
+}

@@ -1,0 +1,143 @@
+//! Elementwise operations outside the graph, for gradient rules and optimizers.
+
+use tensure_kernels::traits::{Function, MAX_OPERANDS, Map, Operand};
+use tensure_kernels::{Buffer, DType, Layout, Scalar, Sizes, ViewMut};
+
+use super::operand::{AsInput, Input};
+use crate::error::Result;
+use crate::raw::RawTensor;
+
+/// A function of one tensor.
+pub fn unary(function: Function, mut x: impl AsInput<RawTensor>) -> Result<RawTensor> {
+    launch(Map::Value(function), &mut [x.as_input()], None)
+}
+
+/// A function of two operands, of which one may be a scalar.
+pub fn binary(
+    function: Function,
+    mut a: impl AsInput<RawTensor>,
+    mut b: impl AsInput<RawTensor>,
+) -> Result<RawTensor> {
+    launch(Map::Value(function), &mut [a.as_input(), b.as_input()], None)
+}
+
+/// `a` where `mask` is true, else `b`. One of the two may be a scalar.
+pub fn choose(
+    mask: &RawTensor,
+    mut a: impl AsInput<RawTensor>,
+    mut b: impl AsInput<RawTensor>,
+) -> Result<RawTensor> {
+    launch(
+        Map::Value(Function::Choose),
+        &mut [Input::Shared(mask), a.as_input(), b.as_input()],
+        None,
+    )
+}
+
+/// The tensor in another element type, or itself if it has that type.
+pub fn cast(x: &RawTensor, dtype: DType) -> Result<RawTensor> {
+    if x.dtype() == dtype {
+        return Ok(x.clone());
+    }
+    launch(Map::Value(Function::Convert), &mut [Input::Shared(x)], Some(dtype))
+}
+
+/// The complex conjugate, which of a real tensor is itself.
+pub fn conjugate(x: &RawTensor) -> Result<RawTensor> {
+    if x.dtype().is_complex() { unary(Function::Conj, x) } else { Ok(x.clone()) }
+}
+
+/// Runs a kernel. The result's type follows from the last tensor's unless `dtype` gives it.
+pub(super) fn launch(
+    map: Map,
+    inputs: &mut [Input<'_, RawTensor>],
+    dtype: Option<DType>,
+) -> Result<RawTensor> {
+    let Some(last) = inputs.iter().rev().find_map(Input::tensor) else {
+        bail!(Argument, "an elementwise operation needs a tensor among its operands");
+    };
+    let dtype = dtype.unwrap_or_else(|| map.result_type(last.dtype()));
+    let layout = result_layout(inputs)?;
+
+    let mut operands = [Operand::Scalar(Scalar::ZERO); MAX_OPERANDS];
+    let (count, mut reused, mut device) = (inputs.len(), None, None);
+    for (input, operand) in inputs.iter_mut().zip(&mut operands) {
+        let tensor = match input {
+            Input::Scalar(value) => {
+                *operand = Operand::Scalar(*value);
+                continue;
+            }
+            Input::Spare(tensor) => {
+                if reused.is_none() && can_hold(tensor, &layout, dtype) {
+                    (*operand, reused) = (Operand::Target, Some(&mut **tensor));
+                    continue;
+                }
+                &**tensor
+            }
+            Input::Shared(tensor) => tensor,
+        };
+        (*operand, device) = (Operand::View(tensor.view()?), Some(tensor.device()));
+    }
+    let run = |buffer: &mut Buffer| {
+        let own;
+        let device = match device {
+            Some(device) => device,
+            None => {
+                own = buffer.device().clone();
+                &own
+            }
+        };
+        device.map_elements(map, &operands[..count], ViewMut::new(buffer, &layout)?)
+    };
+    if let Some(tensor) = reused {
+        run(tensor.unique_mut().expect("it has no other holder").0)?;
+        return Ok(tensor.clone());
+    }
+    let mut buffer = device.expect("there is a tensor").allocate(dtype, layout.len())?;
+    run(&mut buffer)?;
+    Ok(RawTensor::new(buffer, layout))
+}
+
+/// Whether a result can be written over `tensor`. A part of a larger buffer would keep all of it alive.
+fn can_hold(tensor: &mut RawTensor, layout: &Layout, dtype: DType) -> bool {
+    tensor.dtype() == dtype
+        && tensor.layout() == layout
+        && tensor.buffer().len() == layout.len()
+        && tensor.unique_mut().is_some()
+}
+
+/// The operands' sizes broadcast together. The order is row-major, unless all the operands that are
+/// whole and gapless agree on another, as transposed and channels-last tensors do.
+fn result_layout(inputs: &[Input<'_, RawTensor>]) -> Result<Layout> {
+    let layouts = || inputs.iter().filter_map(Input::tensor).map(RawTensor::layout);
+    let first = layouts().next().expect("there is a tensor");
+    let mut sizes = *first.sizes();
+    for other in layouts().skip(1).map(Layout::sizes) {
+        if *other != sizes {
+            sizes = broadcast(&sizes, other)?;
+        }
+    }
+    let whole = || layouts().filter(|layout| *layout.sizes() == sizes);
+    if !whole().any(Layout::is_contiguous) {
+        let mut orders = whole().filter(|layout| layout.is_gapless()).map(Layout::strides);
+        if let Some(strides) = orders.next()
+            && orders.all(|other| other == strides)
+        {
+            return Layout::strided(&sizes, strides, 0);
+        }
+    }
+    Layout::dense(&sizes)
+}
+
+fn broadcast(a: &Sizes, b: &Sizes) -> Result<Sizes> {
+    let (mut sizes, shorter) = if a.len() >= b.len() { (*a, b) } else { (*b, a) };
+    for (size, &other) in sizes.iter_mut().rev().zip(shorter.iter().rev()) {
+        ensure!(
+            *size == other || *size == 1 || other == 1,
+            Shape,
+            "cannot combine shapes {a} and {b}"
+        );
+        *size = if *size == 1 { other } else { *size };
+    }
+    Ok(sizes)
+}
