@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use opencl3::device::{
     CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU,
-    CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, CL_FP_FMA, Device,
+    CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, Device,
 };
 use opencl3::error_codes::{CL_PLATFORM_NOT_FOUND_KHR, ClError, DLOPEN_RUNTIME_LOAD_FAILED};
 use opencl3::platform::{Platform, get_platforms};
@@ -47,7 +47,6 @@ pub struct DeviceInfo {
     pub(super) address_bits: u32,
     /// The `f32` lanes in one of its vector registers.
     pub(super) vector_width: usize,
-    pub(super) fused_multiply_add: bool,
     pub(super) exact_division: bool,
     /// Whether it uses the host's memory, as an integrated GPU does.
     integrated: bool,
@@ -187,7 +186,6 @@ fn describe(
         max_work_items,
         address_bits: device.address_bits()?,
         vector_width: device.native_vector_width_float()? as usize,
-        fused_multiply_add: floats & CL_FP_FMA != 0,
         exact_division: floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0,
         integrated: device.host_unified_memory().unwrap_or(false),
     }))
@@ -215,7 +213,6 @@ mod tests {
             max_work_items: [1; 3],
             address_bits: 64,
             vector_width: 1,
-            fused_multiply_add: false,
             exact_division: false,
             integrated,
         }

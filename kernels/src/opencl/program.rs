@@ -190,7 +190,6 @@ impl OpenCl {
         let mut text = String::new();
         let device = [
             Define::Flag("FOR_GPU", self.is_gpu_style()),
-            Define::Flag("HAS_FMA", self.info().fused_multiply_add),
             Define::Flag("USES_DOUBLE", types.iter().copied().any(is_double)),
         ];
         device.iter().chain(defines).for_each(|define| define.write(&mut text, ""));

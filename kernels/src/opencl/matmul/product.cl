@@ -1,0 +1,58 @@
+// What every kernel of a matrix product shares. The first element type is that of the operands.
+
+// Each `_row` and `_column` is the distance between neighbouring rows or columns.
+typedef struct {
+    long m, k, n, batches, span;
+    long left_row, left_column, right_row, right_column, target_row, target_column;
+    long bias_row, bias_column, bias_offset, has_bias, accumulate, negate;
+} Product;
+
+#define PRODUCT_PARAMETERS(Target)                                 \
+    const Product product,                                         \
+    global const Stored *restrict left, const Layout left_starts,   \
+    global const Stored *restrict right, const Layout right_starts, \
+    global Target *restrict target, const Layout target_starts,     \
+    global const Stored *restrict bias
+
+// One product of the batch, over one stretch of k: where its matrices start, and that stretch's length.
+typedef struct {
+    long left, right, target, k;
+} Job;
+
+INLINE Job find_job(const Product product, const Layout left, const Layout right, const Layout target,
+                    long index) {
+    const long batch = peel(&index, product.batches), first = index * product.span;
+    Job job;
+    job.left = locate(left, batch) + first * product.left_column;
+    job.right = locate(right, batch) + first * product.right_row;
+    job.target = locate(target, batch) + index * product.batches * product.m * product.n;
+    job.k = product.k - first < product.span ? product.k - first : product.span;
+    return job;
+}
+
+#define JOB(index) find_job(product, left_starts, right_starts, target_starts, index)
+
+INLINE long target_of(const Product product, const Job job, long row, long column) {
+    return job.target + row * product.target_row + column * product.target_column;
+}
+
+INLINE long bias_of(const Product product, long row, long column) {
+    return product.bias_offset + row * product.bias_row + column * product.bias_column;
+}
+
+// A sum with its sign and bias.
+INLINE Value adjusted(const Product product, global const Stored *bias, long row, long column, Value sum) {
+    if (product.negate) sum = -sum;
+    return product.has_bias ? plus(sum, load(bias, bias_of(product, row, column))) : sum;
+}
+
+INLINE void write_result(const Product product, const Job job, global const Stored *bias,
+                         global Value *target, long row, long column, Value sum) {
+    const long at = target_of(product, job, row, column);
+    sum = adjusted(product, bias, row, column, sum);
+    target[at] = product.accumulate ? plus(target[at], sum) : sum;
+}
+
+INLINE long blocks_of(long size, long block) { return quotient(size + block - 1, block); }
+
+INLINE long least(long a, long b) { return a < b ? a : b; }
