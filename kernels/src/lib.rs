@@ -14,6 +14,7 @@ pub mod cpu;
 mod device;
 mod dtype;
 mod element;
+pub mod host_io;
 mod layout;
 #[cfg(feature = "opencl")]
 pub mod opencl;
