@@ -1,0 +1,143 @@
+//! Which rows go into which batch. Nothing here depends on the dataset's type.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tensure_kernels::Draw;
+
+use crate::error::Result;
+
+/// How far a loader has come. Batches that were prefetched but not handed out do not count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Position {
+    /// The number of finished epochs, which is the number of the current one counting from 0.
+    pub epoch: usize,
+    /// The number of batches handed out in the current epoch.
+    pub batch: usize,
+}
+
+impl Position {
+    /// The position after `epoch` whole epochs and `batch` more batches.
+    pub fn new(epoch: usize, batch: usize) -> Self {
+        Self { epoch, batch }
+    }
+}
+
+/// All that decides the batches.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Plan {
+    pub rows: usize,
+    pub batch_size: usize,
+    pub drop_last: bool,
+    pub shuffle: Option<u64>,
+}
+
+impl Plan {
+    /// The number of batches in an epoch.
+    pub fn batches(&self) -> usize {
+        if self.drop_last {
+            self.rows / self.batch_size
+        } else {
+            self.rows.div_ceil(self.batch_size)
+        }
+    }
+
+    /// Refuses a short last batch, for a batch dimension that cannot have its size.
+    pub fn check_all_full(&self) -> Result<()> {
+        let (Self { rows, batch_size, .. }, rest) = (self, self.rows % self.batch_size);
+        ensure!(
+            self.drop_last || rest == 0,
+            Shape,
+            "{rows} rows leave a last batch of {rest}, which does not fit `Const<{batch_size}>`; \
+             call `drop_last`, or give the batch size as a `usize` or a `dim!` name"
+        );
+        Ok(())
+    }
+}
+
+/// The order of the rows in one epoch.
+pub(super) struct Order {
+    plan: Plan,
+    draw: Draw,
+    /// Every row if they are shuffled, else those of the latest batch.
+    rows: Vec<usize>,
+}
+
+impl Order {
+    pub fn new(plan: Plan, epoch: usize) -> Result<Self> {
+        // Draws are numbered from the far end, so that a device with the same seed shares none.
+        let draw = Draw { seed: plan.shuffle.unwrap_or(0), number: !(epoch as u64) };
+        if plan.shuffle.is_none() {
+            return Ok(Self { plan, draw, rows: room_for(plan.batch_size.min(plan.rows))? });
+        }
+        let mut rows = room_for(plan.rows)?;
+        for row in 0..plan.rows {
+            rows.push(row);
+            rows.swap(row, draw.below(row as u64, row as u64 + 1) as usize);
+        }
+        Ok(Self { plan, draw, rows })
+    }
+
+    /// The rows of a batch, and its seed.
+    pub fn batch(&mut self, batch: usize) -> (&[usize], u64) {
+        let start = batch * self.plan.batch_size;
+        let range = start..start + self.plan.batch_size.min(self.plan.rows - start);
+        let [low, high, ..] = self.draw.block(!(batch as u64));
+        let seed = u64::from(high) << 32 | u64::from(low);
+        if self.plan.shuffle.is_some() {
+            return (&self.rows[range], seed);
+        }
+        self.rows.clear();
+        self.rows.extend(range);
+        (&self.rows, seed)
+    }
+}
+
+/// An empty list that can take an entry for each of `rows` rows.
+pub(super) fn room_for<T>(rows: usize) -> Result<Vec<T>> {
+    let mut list = Vec::new();
+    ensure!(list.try_reserve_exact(rows).is_ok(), Memory, "cannot allocate a list of {rows} rows");
+    Ok(list)
+}
+
+/// A position that a loader shares with its running epoch, so that the loop's body can still borrow
+/// the loader, and save it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Cursor {
+    shared: Arc<Mutex<Place>>,
+    turn: u64,
+}
+
+#[derive(Debug, Default)]
+struct Place {
+    position: Position,
+    /// Tells the one cursor that may advance from older ones.
+    turn: u64,
+}
+
+impl Cursor {
+    fn lock(&self) -> MutexGuard<'_, Place> {
+        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn position(&self) -> Position {
+        self.lock().position
+    }
+
+    /// Goes to `position`, and gives the only cursor that may advance from there.
+    pub fn restart(&self, position: Position) -> Self {
+        let mut place = self.lock();
+        *place = Place { position, turn: place.turn + 1 };
+        Self { shared: self.shared.clone(), turn: place.turn }
+    }
+
+    /// Goes to `position`, unless there has been a later `restart`. Says whether it did.
+    pub fn advance(&self, position: Position) -> bool {
+        let mut place = self.lock();
+        let current = place.turn == self.turn;
+        if current {
+            place.position = position;
+        }
+        current
+    }
+}
