@@ -27,6 +27,10 @@ pub mod data;
 
 pub use autograd::{Gradients, no_grad};
 pub use error::{Error, ErrorKind, Result};
+pub use ops::{
+    einsum::{einsum, try_einsum},
+    shape::s,
+};
 pub use tensor::{ArrayShape, GhostTensor, HasGhost, HasShape, Tensor, TensorData};
 pub use tensure_kernels::cpu::Cpu;
 #[cfg(feature = "opencl")]
@@ -35,7 +39,6 @@ pub use tensure_kernels::{
     Complex, Complex32, Complex64, DType, Device, Differentiable, Element, Float, Integer, Number,
     Real, bf16, f16,
 };
-pub use tensure_macros::{einsum, s};
 pub use tensure_shapes as shapes;
 // At the root too, so that the compiler's messages call them by short paths.
 pub use tensure_shapes::{Axes2, Axes3, Axes4, Axes5, Axes6, Axis, Const, DynShape, dim};
@@ -64,6 +67,6 @@ pub mod prelude {
     pub use crate::shapes::prelude::*;
     pub use crate::{
         Complex, Complex32, Complex64, Cpu, Device, Differentiable, Element, Float, GhostTensor,
-        Gradients, HasGhost, Integer, Number, Real, Tensor, bf16, einsum, f16, no_grad, s,
+        Gradients, HasGhost, Integer, Number, Real, Tensor, bf16, f16, no_grad, s,
     };
 }

@@ -36,3 +36,9 @@ pub fn s(input: TokenStream) -> TokenStream {
 pub fn einsum(input: TokenStream) -> TokenStream {
     expand(einsum::expand(input.into()))
 }
+
+/// `einsum!`, returning an error in place of a panic.
+#[proc_macro]
+pub fn try_einsum(input: TokenStream) -> TokenStream {
+    expand(einsum::expand_try(input.into()))
+}

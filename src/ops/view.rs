@@ -31,6 +31,16 @@ fn record_region(x: &Var, result: RawTensor, region: Layout) -> Var {
     })
 }
 
+/// Keeps `len` neighbouring entries of an axis, from `start`.
+pub fn narrow(x: &Var, axis: usize, start: usize, len: usize) -> Result<Var> {
+    region(x, |layout| layout.narrow(axis, start, len))
+}
+
+/// Adds an axis of size 1, which becomes axis number `axis`.
+pub fn unsqueeze(x: &Var, axis: usize) -> Result<Var> {
+    region(x, |layout| layout.unsqueeze(axis))
+}
+
 /// Makes the old axis `order[i]` the new axis `i`.
 pub fn permute(x: &Var, order: &[usize]) -> Result<Var> {
     let result = x.with_layout(x.layout().permute(order)?);

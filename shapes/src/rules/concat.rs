@@ -22,6 +22,23 @@ pub trait AlignedShapes<Ax> {
     type Total;
 }
 
+impl<List, Ax, Held, Any: Shape, Total> AlignedShapes<Ax> for List
+where
+    Ax: Await<List, Out = Held>,
+    Held: Aligned<Ax, Any = Any, Total = Total>,
+{
+    type Any = Any;
+    const TOTAL: Option<usize> = Held::TOTAL;
+    type Total = Total;
+}
+
+/// [`AlignedShapes`], once the axis is known.
+pub trait Aligned<Ax> {
+    type Any: Shape;
+    const TOTAL: Option<usize>;
+    type Total;
+}
+
 /// A list of shapes that can be concatenated along the axis `Ax`.
 pub trait ConcatShape<Ax> {
     /// The shape with the sum of the sizes at that axis, which is `usize` unless all are `Const`.
@@ -30,7 +47,7 @@ pub trait ConcatShape<Ax> {
 
 impl<List, Ax, Any, Total, Size: Dim> ConcatShape<Ax> for List
 where
-    Ax: Await<List, Out: AlignedShapes<Ax, Any = Any, Total = Total>>,
+    List: AlignedShapes<Ax, Any = Any, Total = Total>,
     Total: Computed<concat_as, Out = Size>,
     Any: HasAxis<Ax>,
 {
@@ -87,7 +104,7 @@ impl<Ax: OneAxis> Beside<DynShape, Ax> for DynShape {
     type Checked = DynShape;
 }
 
-impl<Ax, S, Size: Dim, Any: Shape> AlignedShapes<Ax> for (S,)
+impl<Ax, S, Size: Dim, Any: Shape> Aligned<Ax> for (S,)
 where
     S: HasAxis<Ax, Dim = Size, With<Size> = Any>,
 {
@@ -96,9 +113,9 @@ where
     type Total = Size;
 }
 
-impl<Ax, S, Count: Dim, Any: Shape, Size: Dim> AlignedShapes<Ax> for Repeated<S, Count>
+impl<Ax, S, Count: Dim, Any: Shape, Size: Dim> Aligned<Ax> for Repeated<S, Count>
 where
-    (S,): AlignedShapes<Ax, Any = Any, Total = Size>,
+    (S,): Aligned<Ax, Any = Any, Total = Size>,
 {
     type Any = Any;
     const TOTAL: Option<usize> = stated::product(&[Size::STATIC, Count::STATIC]);
@@ -122,15 +139,15 @@ pub trait AllEqual {
 
 macro_rules! tuples {
     ($($count:literal ($($rest:ident)*))*) => {$(
-        impl<Ax, A, B, $($rest,)* Size: Dim, Next, Any: Shape, Others> AlignedShapes<Ax>
+        impl<Ax, A, B, $($rest,)* Size: Dim, Next, Any: Shape, Others> Aligned<Ax>
             for (A, B, $($rest),*)
         where
             A: Beside<B, Ax, Dim = Size, Checked = Next>,
-            (Next, $($rest,)*): AlignedShapes<Ax, Any = Any, Total = Others>,
+            (Next, $($rest,)*): Aligned<Ax, Any = Any, Total = Others>,
         {
             type Any = Any;
             const TOTAL: Option<usize> =
-                stated::sum(&[Size::STATIC, <(Next, $($rest,)*) as AlignedShapes<Ax>>::TOTAL]);
+                stated::sum(&[Size::STATIC, <(Next, $($rest,)*) as Aligned<Ax>>::TOTAL]);
             type Total = SumOf<Size, Others>;
         }
 

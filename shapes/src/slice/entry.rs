@@ -190,8 +190,8 @@ pub trait SliceSpec {
     /// What the type says about each entry, if it fixes their number.
     const ENTRIES: Option<&'static [EntryType]> = None;
 
-    /// What each entry does.
-    fn selections(&self) -> impl Iterator<Item = Selection>;
+    /// What each entry does. A list of more than [`MAX_ENTRIES`] may be cut to one more than that.
+    fn selections(&self) -> impl AsRef<[Selection]>;
 }
 
 macro_rules! tuple_specs {
@@ -205,9 +205,9 @@ macro_rules! tuple_specs {
             const ENTRIES: Option<&'static [EntryType]> = Some(&[$($entry::TYPE),*]);
 
             #[inline]
-            fn selections(&self) -> impl Iterator<Item = Selection> {
+            fn selections(&self) -> impl AsRef<[Selection]> {
                 let ($($value,)*) = self;
-                [$($value.selection()),*].into_iter()
+                [$($value.selection()),*]
             }
         }
     };
@@ -216,8 +216,8 @@ macro_rules! tuple_specs {
 tuple_specs!(A a B b C c D d E e F f G g H h I i J j K k L l);
 
 impl<E: Entry, const N: usize> SliceSpec for [E; N] {
-    fn selections(&self) -> impl Iterator<Item = Selection> {
-        self.iter().map(E::selection)
+    fn selections(&self) -> impl AsRef<[Selection]> {
+        self.each_ref().map(E::selection)
     }
 }
 
@@ -225,7 +225,26 @@ impl<'a, List: ?Sized, E: Entry + 'a> SliceSpec for &'a List
 where
     &'a List: IntoIterator<Item = &'a E>,
 {
-    fn selections(&self) -> impl Iterator<Item = Selection> {
-        (*self).into_iter().map(E::selection)
+    fn selections(&self) -> impl AsRef<[Selection]> {
+        let mut list = Inline { selections: [Selection::NewAxis; _], len: 0 };
+        for (place, entry) in list.selections.iter_mut().zip(*self) {
+            *place = entry.selection();
+            list.len += 1;
+        }
+        list
+    }
+}
+
+/// No slice can have more entries than this: one for each axis, and as many new axes.
+pub const MAX_ENTRIES: usize = 2 * crate::MAX_RANK;
+
+struct Inline {
+    selections: [Selection; MAX_ENTRIES + 1],
+    len: usize,
+}
+
+impl AsRef<[Selection]> for Inline {
+    fn as_ref(&self) -> &[Selection] {
+        &self.selections[..self.len]
     }
 }

@@ -30,7 +30,7 @@ pub trait SliceEntries<Spec>: Shape {
     const ENTRIES: Option<&'static [super::EntryType]>;
 
     /// What each entry does.
-    fn selections(spec: &Spec) -> impl Iterator<Item = Selection>;
+    fn selections(spec: &Spec) -> impl AsRef<[Selection]>;
 }
 
 #[diagnostic::do_not_recommend]
@@ -43,7 +43,7 @@ where
     const ENTRIES: Option<&'static [super::EntryType]> = Spec::ENTRIES;
 
     #[inline]
-    fn selections(spec: &Spec) -> impl Iterator<Item = Selection> {
+    fn selections(spec: &Spec) -> impl AsRef<[Selection]> {
         spec.selections()
     }
 }
@@ -53,7 +53,7 @@ impl<Spec: SliceSpec> SliceEntries<Spec> for DynShape {
     type Pairs = DynShape;
     const ENTRIES: Option<&'static [super::EntryType]> = Spec::ENTRIES;
 
-    fn selections(spec: &Spec) -> impl Iterator<Item = Selection> {
+    fn selections(spec: &Spec) -> impl AsRef<[Selection]> {
         spec.selections()
     }
 }
