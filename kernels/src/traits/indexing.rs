@@ -11,22 +11,18 @@ use crate::{Buffer, DType, Draw, Layout, Result, View, ViewMut};
 /// move as such. A value outside the axis is an error, which a device with a queue reports later.
 pub trait IndexKernel: Sealed {
     /// The elements that `index` stands for.
-    fn gather_along(&self, _source: View<'_>, _index: View<'_>, _axis: usize) -> Result<Buffer> {
-        bail!(Device, "this device has no indexing")
-    }
+    fn gather_along(&self, source: View<'_>, index: View<'_>, axis: usize) -> Result<Buffer>;
 
     /// Writes or adds each element of `source`, in order, to the one that `index` stands for.
     /// Halves and `bool` cannot be added.
     fn scatter_along(
         &self,
-        _target: ViewMut<'_>,
-        _index: View<'_>,
-        _source: View<'_>,
-        _axis: usize,
-        _add: bool,
-    ) -> Result<()> {
-        bail!(Device, "this device has no indexing")
-    }
+        target: ViewMut<'_>,
+        index: View<'_>,
+        source: View<'_>,
+        axis: usize,
+        add: bool,
+    ) -> Result<()>;
 
     /// For each line of floats along the last axis, `count` positions as `i64`, drawn with chances
     /// in proportion to the floats. All backends give the same positions.
@@ -40,13 +36,11 @@ pub trait IndexKernel: Sealed {
     /// polynomial in `f32` that uses only operations that every device rounds alike.
     fn sample_rows(
         &self,
-        _weights: View<'_>,
-        _count: usize,
-        _replacement: bool,
-        _draw: Draw,
-    ) -> Result<Buffer> {
-        bail!(Device, "this device has no indexing")
-    }
+        weights: View<'_>,
+        count: usize,
+        replacement: bool,
+        draw: Draw,
+    ) -> Result<Buffer>;
 }
 
 /// Checks an index, and gives the layout of the places at which its lines along `axis` start in

@@ -88,64 +88,46 @@ pub trait ReduceKernel: SliceKernel {
     }
 
     /// The backend's part of [`reduce_axes`](Self::reduce_axes).
-    fn reduce_planned(&self, _plan: &ReducePlan<'_>) -> Result<Buffer> {
-        bail!(Device, "this device has no reductions")
-    }
+    fn reduce_planned(&self, plan: &ReducePlan<'_>) -> Result<Buffer>;
 
     /// The softmax of each row of floats, or its logarithm.
-    fn softmax_rows(&self, _source: View<'_>, _log: bool) -> Result<Buffer> {
-        bail!(Device, "this device has no reductions")
-    }
+    fn softmax_rows(&self, source: View<'_>, log: bool) -> Result<Buffer>;
 
     /// The gradient of the source of [`softmax_rows`](Self::softmax_rows), given its result.
     fn softmax_rows_backward(
         &self,
-        _result: View<'_>,
-        _upstream: View<'_>,
-        _log: bool,
-    ) -> Result<Buffer> {
-        bail!(Device, "this device has no reductions")
-    }
+        result: View<'_>,
+        upstream: View<'_>,
+        log: bool,
+    ) -> Result<Buffer>;
 
     /// Normalises each row.
-    fn norm_rows(&self, _norm: &RowNorm<'_>) -> Result<Buffer> {
-        bail!(Device, "this device has no reductions")
-    }
+    fn norm_rows(&self, norm: &RowNorm<'_>) -> Result<Buffer>;
 
     /// The gradient of a norm's source and, if `affine`, those of a weight and a bias as the two
     /// rows of one buffer.
     fn norm_rows_backward(
         &self,
-        _norm: &RowNorm<'_>,
-        _upstream: View<'_>,
-        _affine: bool,
-    ) -> Result<(Buffer, Option<Buffer>)> {
-        bail!(Device, "this device has no reductions")
-    }
+        norm: &RowNorm<'_>,
+        upstream: View<'_>,
+        affine: bool,
+    ) -> Result<(Buffer, Option<Buffer>)>;
 
     /// The loss, and the divisor that it was averaged with, which the gradient needs.
-    fn cross_entropy_rows(&self, _loss: &CrossEntropy<'_>) -> Result<(Buffer, Buffer)> {
-        bail!(Device, "this device has no reductions")
-    }
+    fn cross_entropy_rows(&self, loss: &CrossEntropy<'_>) -> Result<(Buffer, Buffer)>;
 
     /// The gradient of the logits. `upstream` has the shape of the labels.
     fn cross_entropy_rows_backward(
         &self,
-        _loss: &CrossEntropy<'_>,
-        _divisor: &Buffer,
-        _upstream: View<'_>,
-    ) -> Result<Buffer> {
-        bail!(Device, "this device has no reductions")
-    }
+        loss: &CrossEntropy<'_>,
+        divisor: &Buffer,
+        upstream: View<'_>,
+    ) -> Result<Buffer>;
 
     /// The running sums of each row, in the type of [`Reduction::Sum`].
-    fn cumsum_rows(&self, _source: View<'_>) -> Result<Buffer> {
-        bail!(Device, "this device has no reductions")
-    }
+    fn cumsum_rows(&self, source: View<'_>) -> Result<Buffer>;
 
     /// For each row, the `i64` positions of its first `count` elements in sorted order. Equal
     /// elements keep their order, and NaN is greater than every number.
-    fn argsort_rows(&self, _source: View<'_>, _descending: bool, _count: usize) -> Result<Buffer> {
-        bail!(Device, "this device has no reductions")
-    }
+    fn argsort_rows(&self, source: View<'_>, descending: bool, count: usize) -> Result<Buffer>;
 }

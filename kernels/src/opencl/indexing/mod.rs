@@ -1,3 +1,144 @@
-//! The OpenCL kernels of this family.
+//! Reading and writing elements at run-time indices, on an OpenCL device.
 
-impl crate::traits::IndexKernel for super::OpenCl {}
+use super::OpenCl;
+use super::launch::{Argument, Binder, Define, Fault, Source};
+use super::memory::same_size;
+use crate::traits::{
+    IndexKernel, MemoryKernel, ReduceKernel, Reduction, check_sample, check_scatter, line_starts,
+    weight_bits, without_repeats,
+};
+use crate::{Buffer, DType, Draw, Layout, Result, View, ViewMut};
+
+static MOVES: Source = source!("moves.cl");
+static SAMPLE: Source = source!("../philox.cl", "sample.cl");
+
+/// The longest stretch that one item of a CPU driver moves.
+const SHARE: usize = 4096;
+
+const BAD_WEIGHT: Fault = Fault("multinomial", "the negative or non-finite weight at position");
+const FEW_WEIGHTS: Fault = Fault("multinomial", "with too few positive weights, sample");
+
+/// A buffer with `LINES` of `moves.cl`.
+struct Lines<'a> {
+    buffer: &'a Buffer,
+    starts: Layout,
+    along: isize,
+}
+
+impl Argument for Lines<'_> {
+    fn bind(&self, binder: &mut Binder<'_>) -> Result<()> {
+        let parts: [&dyn Argument; _] =
+            [self.buffer, &self.starts, &[self.along, self.starts.inner_stride()]];
+        parts.bind(binder)
+    }
+}
+
+fn last_size(layout: &Layout) -> usize {
+    layout.sizes()[layout.rank() - 1]
+}
+
+impl IndexKernel for OpenCl {
+    fn gather_along(&self, source: View<'_>, index: View<'_>, axis: usize) -> Result<Buffer> {
+        let starts = line_starts(source.layout(), index, axis)?;
+        let (len, out) = (starts.len(), self.allocate(source.dtype(), starts.len())?);
+        if len == 0 {
+            return Ok(out);
+        }
+        let [starts, places] = Layout::coalesce([&starts, index.layout()]);
+        let (width, share) = (last_size(&starts), if self.is_gpu_style() { 1 } else { SHARE });
+        let kernel = self.kernel(
+            &MOVES,
+            "gather_stretches",
+            &[same_size(source.dtype())],
+            &[Define::Flag("ADD", false)],
+        )?;
+        let arguments: &[&dyn Argument] = &[
+            &[len, width, share, source.layout().sizes()[axis]],
+            &source.layout().strides()[axis],
+            source.buffer(),
+            &starts,
+            &starts.inner_stride(),
+            index.buffer(),
+            &places,
+            &places.inner_stride(),
+            &out,
+            &Fault("gather or index_select", "index"),
+        ];
+        kernel.run_tasks(len / width * width.div_ceil(share), arguments)?;
+        Ok(out)
+    }
+
+    fn scatter_along(
+        &self,
+        target: ViewMut<'_>,
+        index: View<'_>,
+        source: View<'_>,
+        axis: usize,
+        add: bool,
+    ) -> Result<()> {
+        let (starts, dtype) = (check_scatter(&target, index, source, axis, add)?, source.dtype());
+        if starts.is_empty() {
+            return Ok(());
+        }
+        // Lines that a broadcast repeats are sorted once.
+        let (len, last) = (starts.sizes()[axis], starts.rank() - 1);
+        let distinct = without_repeats(index.layout())?;
+        let distinct = distinct.expand(&distinct.sizes().with(axis, len))?.swap_axes(axis, last);
+        let order = self.argsort_rows(View::new(index.buffer(), &distinct)?, false, len)?;
+        let sorted = distinct.densified().swap_axes(axis, last).expand(starts.sizes())?;
+
+        let first = |layout: &Layout| layout.select(axis, 0);
+        let firsts =
+            [first(&starts)?, first(source.layout())?, first(index.layout())?, first(&sorted)?];
+        let firsts = Layout::coalesce(firsts.each_ref());
+        let views = [
+            (&*target.buffer, target.layout),
+            (source.buffer(), source.layout()),
+            (index.buffer(), index.layout()),
+            (&order, &sorted),
+        ];
+        let views: [_; 4] = std::array::from_fn(|i| Lines {
+            buffer: views[i].0,
+            starts: firsts[i],
+            along: views[i].1.strides()[axis],
+        });
+        let (lines, width) = (firsts[0].len(), last_size(&firsts[0]));
+        let share = if firsts[2].inner_stride() == 0 && !self.is_gpu_style() { SHARE } else { 1 };
+        let types = [if add { dtype } else { same_size(dtype) }];
+        let kernel = self.kernel(&MOVES, "scatter_sorted", &types, &[Define::Flag("ADD", add)])?;
+        let sizes = [lines, width, share, len, target.layout.sizes()[axis]];
+        let items = lines / width * width.div_ceil(share) * len;
+        kernel.run_tasks(items, &[&sizes, &views, &Fault("scatter, index_add or one_hot", "index")])
+    }
+
+    fn sample_rows(
+        &self,
+        weights: View<'_>,
+        count: usize,
+        replacement: bool,
+        draw: Draw,
+    ) -> Result<Buffer> {
+        let [rows, len, samples] = check_sample(weights, count, replacement)?;
+        let kernel = |name| self.kernel(&SAMPLE, name, &[weights.dtype()], &[]);
+        let (dense, draw) = (Layout::dense(&[rows, len])?, [draw.seed, draw.number]);
+        if !replacement {
+            let keys = self.allocate(DType::F32, rows * len)?;
+            kernel("race_keys")?
+                .run(rows * len, &[&[rows, len], &weights, &draw, &keys, &BAD_WEIGHT])?;
+            let drawn = self.argsort_rows(View::new(&keys, &dense)?, true, count)?;
+            kernel("check_race")?.run(rows, &[&[rows, len, count], &keys, &drawn, &FEW_WEIGHTS])?;
+            return Ok(drawn);
+        }
+        let tops = self.reduce_axes(Reduction::Max, weights, &[weights.layout().rank() - 1])?;
+        let (whole, out) =
+            (self.allocate(DType::I64, rows * len)?, self.allocate(DType::I64, samples)?);
+        kernel("whole_weights")?.run(
+            rows * len,
+            &[&[rows, len], &weights, &tops, &weight_bits(len), &whole, &BAD_WEIGHT],
+        )?;
+        let sums = self.cumsum_rows(View::new(&whole, &dense)?)?;
+        kernel("find_marks")?
+            .run(samples, &[&[rows, len, count], &sums, &draw, &out, &FEW_WEIGHTS])?;
+        Ok(out)
+    }
+}

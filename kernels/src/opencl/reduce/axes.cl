@@ -1,0 +1,154 @@
+// One stage of a reduction. It maps elements of the first type with TERM, joins them with JOIN in the
+// second type, and stores the third. Each result's terms are cut into parts of `part`, and
+// out[p * results + r] is part p of result r.
+
+// The terms, of an element x, its result's centre c and its position j. All but the last also take vectors.
+#define term_plain(x, c, j) (x)
+#define term_offset(x, c, j) ((x) - (c))
+#define term_square(x, c, j) (((x) - (c)) * ((x) - (c)))
+#define term_magnitude(x, c, j) fabs(x)
+// `0 * sign(x)` is a zero of the type of x, even where x is infinite or NaN.
+#define term_power(x, c, j) pow(fabs(x), order + 0 * sign(x))
+#define term_nonzero(x, c, j) ((x) == 0 ? 0 : 1 + 0 * sign(x))
+#define term_exp(x, c, j) exp((x) == (c) ? 0 : (x) - (c))
+#define term_position(x, c, j) ((x) == (c) || (x) != (x) ? (j) : LONG_MAX)
+
+#if IS_FLOAT_B
+#define join_add(a, b) ((a) + (b))
+#define join_multiply(a, b) ((a) * (b))
+#else
+#define join_add plus_b
+#define join_multiply times_b
+#endif
+#define join_greater(a, b) ((b) > (a) || (b) != (b) ? (b) : (a))
+#define join_lesser(a, b) ((b) < (a) || (b) != (b) ? (b) : (a))
+
+enum { KEEP, SCALE, ROOT, POWER, ADD_CENTRE, LOG_ADD_CENTRE };
+
+#define STAGE                                                                                    \
+    global const Stored *restrict source, Layout kept, Layout reduced, long results, long terms, \
+    long part, global const Value *centres, ValueB identity, RealB order, int ending,            \
+    long repeats, RealB divisor, global StoredC *restrict out
+
+#define CENTRE(result) (centres ? centres[result] : (Value)0)
+
+INLINE ValueB join(ValueB a, ValueB b) {
+    return JOIN(a, b);
+}
+
+INLINE ValueB term(Value x, Value centre, long position, RealB order) {
+    return TERM(x, centre, position);
+}
+
+INLINE ValueB finish(ValueB total, Value centre, int ending, long repeats, RealB divisor, RealB order) {
+    if (ending == KEEP) return total;
+#if IS_FLOAT_B
+    total = total * repeats / divisor;
+    switch (ending) {
+    case ROOT: return sqrt(total);
+    case POWER: return pow(total, 1 / order);
+    case ADD_CENTRE: return total + centre;
+    case LOG_ADD_CENTRE: return log(total) + centre;
+    }
+    return total;
+#elif IS_COMPLEX_B
+    return total * (RealB)repeats / divisor;
+#else
+    return times_b(total, repeats);
+#endif
+}
+
+#define FINISH(p, r, total) \
+    store_c(out, (p) * results + (r), finish(total, ending >= ADD_CENTRE ? centres[r] : (Value)0, ending, repeats, divisor, order))
+
+#if FOR_GPU
+
+// Each result of a group has `lanes` items. Neighbouring items have neighbouring results if `across`,
+// and else neighbouring terms, whichever lie together in memory.
+kernel void reduce_in_groups(STAGE, int lanes, int across, local ValueB *shared) {
+    const int item = get_local_id(0), width = get_local_size(0) / lanes;
+    const int lane = across ? item / width : item % lanes, apart = across ? width : 1;
+    long p = get_group_id(0);
+    const long r = peel(&p, (results + width - 1) / width) * width + (across ? item % width : item / lanes);
+    ValueB total = identity;
+    if (r < results) {
+        const long start = locate(kept, r), end = min((p + 1) * part, terms);
+        const Value centre = CENTRE(r);
+        for (long j = p * part + lane; j < end; j += lanes) {
+            total = join(total, term(load(source, start + locate(reduced, j)), centre, j, order));
+        }
+    }
+    for (int distance = lanes / 2; distance > 0; distance /= 2) {
+        shared[item] = total;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (lane < distance) total = join(total, shared[item + distance * apart]);
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    if (r < results && lane == 0) FINISH(p, r, total);
+}
+
+#else
+
+// The terms that are joined among themselves before they join a total, which bounds rounding errors.
+#define STRETCH 1024
+
+// An item has one part of each of `batch` results, and walks along their terms.
+kernel void reduce_along(STAGE, long batch) {
+    const long run = reduced.size[reduced.rank - 1], step = reduced.stride[reduced.rank - 1];
+    long p = get_global_id(0);
+    const long first = peel(&p, (results + batch - 1) / batch) * batch, end = min((p + 1) * part, terms);
+    const long first_column = p * part % run;
+    for (long r = first; r < min(first + batch, results); r++) {
+        const Value centre = CENTRE(r);
+        const long start = locate(kept, r);
+        ValueB total = identity;
+        for (long j = p * part, column = first_column; j < end;) {
+            const long count = min(min(run - column, end - j), (long)STRETCH), at = start + locate(reduced, j);
+            ValueB stretch = identity;
+            long i = 0;
+#if IS_FLOAT && IS_FLOAT_B
+            if (step == 1 && count >= 16) {
+                Value16 lanes = identity;
+                for (; i + 16 <= count; i += 16) {
+                    const Value16 x = load16(source, at + i), terms = TERM(x, centre, 0);
+                    lanes = JOIN(lanes, terms);
+                }
+                const Value8 eight = JOIN(lanes.lo, lanes.hi);
+                const Value4 four = JOIN(eight.lo, eight.hi);
+                stretch = join(join(four.x, four.z), join(four.y, four.w));
+            }
+#else
+            if (step == 1) {
+                for (; i < count; i++) stretch = join(stretch, term(load(source, at + i), centre, j + i, order));
+            }
+#endif
+            for (; i < count; i++) stretch = join(stretch, term(load(source, at + i * step), centre, j + i, order));
+            total = join(total, stretch);
+            j += count;
+            column = column + count == run ? 0 : column + count;
+        }
+        FINISH(p, r, total);
+    }
+}
+
+// An item has one part of up to COLUMNS results that are neighbours in memory, and walks across them.
+kernel void reduce_across(STAGE) {
+    const long run = kept.size[kept.rank - 1];
+    long p = get_global_id(0);
+    const long column = peel(&p, (run + COLUMNS - 1) / COLUMNS) * COLUMNS;
+    const long first = peel(&p, results / run) * run + column, start = locate(kept, first);
+    const int count = min(run - column, (long)COLUMNS);
+    ValueB totals[COLUMNS];
+    Value middle[COLUMNS];
+    for (int i = 0; i < count; i++) {
+        totals[i] = identity;
+        middle[i] = CENTRE(first + i);
+    }
+    for (long j = p * part; j < min((p + 1) * part, terms); j++) {
+        const long at = start + locate(reduced, j);
+        for (int i = 0; i < count; i++) totals[i] = join(totals[i], term(load(source, at + i), middle[i], j, order));
+    }
+    for (int i = 0; i < count; i++) FINISH(p, first + i, totals[i]);
+}
+
+#endif

@@ -1,0 +1,234 @@
+//! Reductions as stages of mapping and joining. One that needs a mean or an extreme first finds those,
+//! as its *centres*, with another.
+
+use super::super::OpenCl;
+use super::super::launch::{Argument, Define, Local, Source, real, value};
+use crate::traits::{MemoryKernel, ReducePlan, Reduction, wide_float};
+use crate::{Buffer, DType, Layout, Result, Scalar};
+
+static AXES: Source = source!("axes.cl");
+
+/// The most terms that one item of a GPU joins in a row.
+const PER_LANE: usize = 64;
+/// The elements in an item of a CPU driver.
+const SHARE: usize = 32 << 10;
+/// The most values that an item of a CPU driver joins in a row.
+const CHAIN: usize = 128;
+/// The results in an item of a CPU driver that walks across them.
+const COLUMNS: usize = 512;
+
+#[derive(Clone, Copy)]
+enum Join {
+    Add,
+    Multiply,
+    Greater,
+    Lesser,
+}
+
+impl Join {
+    /// Its macro in `axes.cl`, and the value that it leaves others alone with.
+    fn definition(self, dtype: DType) -> (&'static str, Scalar) {
+        let end =
+            |float, int| if dtype.is_float() { Scalar::Float(float) } else { Scalar::Int(int) };
+        match self {
+            Self::Add => ("join_add", Scalar::ZERO),
+            Self::Multiply => ("join_multiply", Scalar::ONE),
+            Self::Greater => ("join_greater", end(f64::NEG_INFINITY, i64::MIN)),
+            Self::Lesser => ("join_lesser", end(f64::INFINITY, i64::MAX)),
+        }
+    }
+}
+
+/// What becomes of a total, as in `axes.cl`. All but the first start with `total * repeats / divisor`.
+#[derive(Clone, Copy)]
+enum Ending {
+    Keep,
+    Scale,
+    Root,
+    Power,
+    AddCentre,
+    LogAddCentre,
+}
+
+#[derive(Clone, Copy)]
+struct Stage<'a> {
+    source: &'a Buffer,
+    kept: Layout,
+    reduced: Layout,
+    /// A macro in `axes.cl`.
+    term: &'static str,
+    join: Join,
+    /// The type that terms are joined in.
+    total: DType,
+    centres: Option<&'a Buffer>,
+    order: f64,
+    ending: Ending,
+    repeats: usize,
+    divisor: f64,
+    result: DType,
+}
+
+pub fn reduce(device: &OpenCl, plan: &ReducePlan<'_>) -> Result<Buffer> {
+    let &ReducePlan { op, source, result, kept, reduced, repeats } = plan;
+    let (wide, count) = (wide_float(source.dtype()), reduced.len() as f64);
+    let sum = Stage {
+        source,
+        kept,
+        reduced,
+        term: "term_plain",
+        join: Join::Add,
+        total: if wide.is_differentiable() { wide } else { DType::I64 },
+        centres: None,
+        order: 0.0,
+        ending: Ending::Scale,
+        repeats,
+        divisor: 1.0,
+        result,
+    };
+    let mean = Stage { repeats: 1, divisor: count, ..sum };
+    let bare = |join| Stage { join, ending: Ending::Keep, ..sum };
+    let extreme = |greatest| bare(if greatest { Join::Greater } else { Join::Lesser });
+    let centres;
+    let stage = match op {
+        Reduction::Sum => sum,
+        Reduction::Mean => mean,
+        Reduction::Prod => bare(Join::Multiply),
+        Reduction::Max | Reduction::Any => extreme(true),
+        Reduction::Min | Reduction::All => extreme(false),
+        Reduction::ArgMax | Reduction::ArgMin => {
+            centres = Stage { result: wide, ..extreme(op == Reduction::ArgMax) }.run(device)?;
+            Stage {
+                term: "term_position",
+                total: DType::I64,
+                centres: Some(&centres),
+                ..extreme(false)
+            }
+        }
+        Reduction::LogSumExp => {
+            centres = Stage { result: wide, ..extreme(true) }.run(device)?;
+            Stage { term: "term_exp", centres: Some(&centres), ending: Ending::LogAddCentre, ..sum }
+        }
+        Reduction::Variance { correction, root } => {
+            // A mean about the first term is exact where all terms are the same.
+            let firsts =
+                Stage { reduced: reduced_to_first(&reduced)?, result: wide, ..bare(Join::Add) }
+                    .run(device)?;
+            let about_first = Stage {
+                term: "term_offset",
+                centres: Some(&firsts),
+                ending: Ending::AddCentre,
+                result: wide,
+                ..mean
+            };
+            centres = about_first.run(device)?;
+            let divisor = (count * repeats as f64 - correction as f64).max(0.0);
+            let ending = if root { Ending::Root } else { Ending::Scale };
+            Stage { term: "term_square", centres: Some(&centres), ending, divisor, ..sum }
+        }
+        Reduction::Norm(0.0) => Stage { term: "term_nonzero", ..sum },
+        Reduction::Norm(1.0) => Stage { term: "term_magnitude", ..sum },
+        Reduction::Norm(2.0) => Stage { term: "term_square", ending: Ending::Root, ..sum },
+        Reduction::Norm(order) if order.is_infinite() => {
+            Stage { term: "term_magnitude", ..extreme(order > 0.0) }
+        }
+        Reduction::Norm(order) => Stage { term: "term_power", order, ending: Ending::Power, ..sum },
+    };
+    stage.run(device)
+}
+
+fn reduced_to_first(reduced: &Layout) -> Result<Layout> {
+    Layout::strided(&[1], &[1], reduced.offset())
+}
+
+impl Stage<'_> {
+    fn run(&self, device: &OpenCl) -> Result<Buffer> {
+        let (results, terms) = (self.kept.len(), self.reduced.len());
+        let inner = |layout: &Layout| layout.axes().next_back().expect("it is coalesced");
+        let (kept, reduced) = (inner(&self.kept), inner(&self.reduced));
+        let walk = if device.is_gpu_style() {
+            let group = device.group_size(256);
+            let across =
+                kept.0 > 1 && kept.1 != 0 && kept.1.unsigned_abs() < reduced.1.unsigned_abs();
+            let most = if across { group / kept.0.next_power_of_two().min(32) } else { group };
+            Walk::Groups { lanes: terms.div_ceil(4).next_power_of_two().min(most).max(1), across }
+        } else if kept.0 >= 8 && kept.1 == 1 {
+            Walk::Across
+        } else {
+            Walk::Along
+        };
+        let part = match walk {
+            Walk::Groups { lanes, .. } => lanes * PER_LANE,
+            Walk::Across => CHAIN,
+            Walk::Along if reduced.1 == 1 => reduced.0.saturating_mul(CHAIN).min(SHARE),
+            Walk::Along => CHAIN,
+        };
+        let parts = terms.div_ceil(part);
+        if parts == 1 {
+            return self.launch(device, walk, part);
+        }
+        let partial = Self { ending: Ending::Keep, result: self.total, ..*self }
+            .launch(device, walk, part)?;
+        let (kept, reduced) =
+            (Layout::dense(&[results])?, Layout::strided(&[parts], &[results as isize], 0)?);
+        // Only an ending reads the centres now, and those that do have centres of the totals' type.
+        let centres = self.centres.filter(|centres| centres.dtype() == self.total);
+        Stage { source: &partial, kept, reduced, term: "term_plain", centres, ..*self }.run(device)
+    }
+
+    fn launch(&self, device: &OpenCl, walk: Walk, part: usize) -> Result<Buffer> {
+        let (results, terms) = (self.kept.len(), self.reduced.len());
+        let (parts, (join, identity)) = (terms.div_ceil(part), self.join.definition(self.total));
+        let out = device.allocate(self.result, parts * results)?;
+        let types = [self.source.dtype(), self.total, self.result];
+        let defines = [
+            Define::Text("TERM", self.term),
+            Define::Text("JOIN", join),
+            Define::Number("COLUMNS", COLUMNS),
+        ];
+        let kernel = |name| device.kernel(&AXES, name, &types, &defines);
+        let stage: &[&dyn Argument] = &[
+            self.source,
+            &[self.kept, self.reduced],
+            &[results, terms, part],
+            &self.centres,
+            &value(identity, self.total),
+            &real(self.order, self.total),
+            &(self.ending as i32),
+            &self.repeats,
+            &real(self.divisor, self.total),
+            &out,
+        ];
+        match walk {
+            Walk::Groups { lanes, across } => {
+                let kernel = kernel("reduce_in_groups")?;
+                let group = kernel.group_size(256);
+                let (lanes, shared) = (lanes.min(group), Local(group * self.total.size()));
+                let groups = results.div_ceil(group / lanes) * parts;
+                kernel.run_groups(
+                    groups,
+                    group,
+                    &[stage, &[&(lanes as i32), &across, &shared]].concat(),
+                )
+            }
+            Walk::Along => {
+                let batch = (SHARE / 4).div_ceil(terms.min(part));
+                kernel("reduce_along")?
+                    .run_tasks(results.div_ceil(batch) * parts, &[stage, &[&batch]].concat())
+            }
+            Walk::Across => {
+                let run = self.kept.sizes()[self.kept.rank() - 1];
+                kernel("reduce_across")?
+                    .run_tasks(results / run * run.div_ceil(COLUMNS) * parts, stage)
+            }
+        }?;
+        Ok(out)
+    }
+}
+
+/// A kernel of `axes.cl`.
+#[derive(Clone, Copy)]
+enum Walk {
+    Groups { lanes: usize, across: bool },
+    Along,
+    Across,
+}

@@ -1,0 +1,191 @@
+//! Softmax, cross entropy and the norms.
+
+use super::super::OpenCl;
+use super::super::launch::{Argument, Binder, Fault, Local, Source, real};
+use crate::traits::{
+    CrossEntropy, MemoryKernel, ReduceKernel, ReducePlan, RowNorm, float_rows, wide_float,
+};
+use crate::{Buffer, DType, Layout, Result, Scalar, View, ViewMut};
+
+static SOFTMAX: Source = source!("team.cl", "softmax.cl");
+static NORM: Source = source!("team.cl", "norm.cl");
+
+/// The rows in a partial sum of the gradients of a weight and a bias.
+const PART: usize = 32;
+/// `WIDTH` in `team.cl`, on a CPU driver.
+const VECTOR: usize = 16;
+
+/// A view, or a null pointer with a layout.
+struct Optional<'a>(Option<View<'a>>);
+
+impl Argument for Optional<'_> {
+    fn bind(&self, binder: &mut Binder<'_>) -> Result<()> {
+        match self.0 {
+            Some(view) => view.bind(binder),
+            None => None::<&Buffer>.bind(binder).and_then(|()| Layout::SCALAR.bind(binder)),
+        }
+    }
+}
+
+/// Rows that each get a team of items, as `team.cl` describes.
+#[derive(Clone, Copy)]
+struct Teams<'a> {
+    device: &'a OpenCl,
+    dtype: DType,
+    rows: usize,
+    len: usize,
+}
+
+impl<'a> Teams<'a> {
+    /// For the rows of `source`. `alike` must have its sizes and type.
+    fn new(device: &'a OpenCl, source: View<'_>, alike: View<'_>) -> Result<Self> {
+        let (rows, len) = float_rows(source, alike)?;
+        Ok(Self { device, dtype: source.dtype(), rows, len })
+    }
+
+    /// Room for an element for each of the rows'.
+    fn allocate(self) -> Result<Buffer> {
+        self.device.allocate(self.dtype, self.rows * self.len)
+    }
+
+    /// Room for two `Real`s for each row.
+    fn allocate_pairs(self) -> Result<Buffer> {
+        self.device.allocate(wide_float(self.dtype), self.rows.saturating_mul(2))
+    }
+
+    /// Launches a kernel whose parameters start with `ROWS`.
+    fn run(
+        self,
+        source: &'static Source,
+        name: &'static str,
+        rest: &[&dyn Argument],
+    ) -> Result<()> {
+        let Self { device, dtype, rows, len } = self;
+        if rows * len == 0 {
+            return Ok(());
+        }
+        let kernel = device.kernel(source, name, &[dtype], &[])?;
+        let group = kernel.group_size(if device.is_gpu_style() { 256 } else { 1 });
+        let lanes = len.div_ceil(4).next_power_of_two().min(group);
+        let teams: &[&dyn Argument] =
+            &[&[rows, len], &(lanes as i32), &Local(group * wide_float(dtype).size())];
+        kernel.run_groups(rows.div_ceil(group / lanes), group, &[teams, rest].concat())
+    }
+}
+
+fn filled(device: &OpenCl, dtype: DType, len: usize, value: f64) -> Result<Buffer> {
+    let mut buffer = device.allocate(dtype, len)?;
+    device
+        .fill_region(ViewMut::new(&mut buffer, &Layout::dense(&[len])?)?, Scalar::Float(value))?;
+    Ok(buffer)
+}
+
+pub fn softmax(device: &OpenCl, source: View<'_>, log: bool) -> Result<Buffer> {
+    let teams = Teams::new(device, source, source)?;
+    let out = teams.allocate()?;
+    teams.run(&SOFTMAX, "softmax_forward", &[&source, &log, &out])?;
+    Ok(out)
+}
+
+pub fn softmax_backward(
+    device: &OpenCl,
+    result: View<'_>,
+    upstream: View<'_>,
+    log: bool,
+) -> Result<Buffer> {
+    let teams = Teams::new(device, result, upstream)?;
+    let out = teams.allocate()?;
+    teams.run(&SOFTMAX, "softmax_backward", &[&result, &upstream, &log, &out])?;
+    Ok(out)
+}
+
+/// `LOSS` in `softmax.cl`.
+impl Argument for CrossEntropy<'_> {
+    fn bind(&self, binder: &mut Binder<'_>) -> Result<()> {
+        let shares = [1.0 - self.smoothing, self.smoothing / self.classes as f64];
+        let parts: [&dyn Argument; _] = [
+            &[self.logits, self.labels],
+            &Optional(self.weights),
+            &shares.map(|share| real(share, self.logits.dtype())),
+            &self.ignored.is_some(),
+            &self.ignored.unwrap_or(0),
+        ];
+        parts.bind(binder)
+    }
+}
+
+pub fn entropy(device: &OpenCl, loss: &CrossEntropy<'_>) -> Result<(Buffer, Buffer)> {
+    let teams = Teams::new(device, loss.logits, loss.logits)?;
+    let (dtype, wide) = (teams.dtype, wide_float(teams.dtype));
+    let forward = |outs: [Option<&Buffer>; 2]| {
+        teams.run(&SOFTMAX, "entropy_forward", &[loss, &outs, &Fault("cross_entropy", "label")])
+    };
+    if !loss.averaged {
+        let each = device.allocate(dtype, loss.rows)?;
+        forward([Some(&each), None])?;
+        return Ok((each, filled(device, wide, 1, 1.0)?));
+    }
+    if loss.rows == 0 {
+        return Ok((filled(device, dtype, 1, f64::NAN)?, filled(device, wide, 1, 0.0)?));
+    }
+    let pairs = teams.allocate_pairs()?;
+    forward([None, Some(&pairs)])?;
+    let sums = device.reduce_planned(&ReducePlan::column_sums(&pairs, 2, wide)?)?;
+    let (mean, divisor) = (device.allocate(dtype, 1)?, device.allocate(wide, 1)?);
+    device
+        .kernel(&SOFTMAX, "entropy_mean", &[dtype], &[])?
+        .run_tasks(1, &[&sums, &mean, &divisor])?;
+    Ok((mean, divisor))
+}
+
+pub fn entropy_backward(
+    device: &OpenCl,
+    loss: &CrossEntropy<'_>,
+    divisor: &Buffer,
+    upstream: View<'_>,
+) -> Result<Buffer> {
+    loss.check_backward(divisor, upstream)?;
+    let teams = Teams::new(device, loss.logits, loss.logits)?;
+    let out = teams.allocate()?;
+    teams.run(&SOFTMAX, "entropy_backward", &[loss, divisor, &upstream, &out])?;
+    Ok(out)
+}
+
+/// The scaling, eps, the source and the weight.
+impl Argument for RowNorm<'_> {
+    fn bind(&self, binder: &mut Binder<'_>) -> Result<()> {
+        let eps = real(self.eps, self.source.dtype());
+        let parts: [&dyn Argument; _] =
+            [&(self.scaling as i32), &eps, &self.source, &Optional(self.weight)];
+        parts.bind(binder)
+    }
+}
+
+pub fn norm(device: &OpenCl, norm: &RowNorm<'_>) -> Result<Buffer> {
+    let teams = Teams::new(device, norm.source, norm.source)?;
+    let out = teams.allocate()?;
+    teams.run(&NORM, "norm_forward", &[norm, &Optional(norm.bias), &out])?;
+    Ok(out)
+}
+
+pub fn norm_backward(
+    device: &OpenCl,
+    norm: &RowNorm<'_>,
+    upstream: View<'_>,
+    affine: bool,
+) -> Result<(Buffer, Option<Buffer>)> {
+    let teams = Teams::new(device, norm.source, upstream)?;
+    let (Teams { dtype, rows, len, .. }, out) = (teams, teams.allocate()?);
+    if out.is_empty() {
+        return Ok((out, affine.then(|| filled(device, dtype, 2 * len, 0.0)).transpose()?));
+    }
+    let saved = affine.then(|| teams.allocate_pairs()).transpose()?;
+    teams.run(&NORM, "norm_backward", &[norm, &upstream, &out, &saved.as_ref()])?;
+    let Some(saved) = saved else { return Ok((out, None)) };
+    let parts = rows.div_ceil(PART);
+    let partial = device.allocate(saved.dtype(), parts * 2 * len)?;
+    let items = parts * if device.is_gpu_style() { len } else { len.div_ceil(VECTOR) };
+    let kernel = device.kernel(&NORM, "norm_affine_parts", &[dtype], &[])?;
+    kernel.run_tasks(items, &[&[rows, len, PART], &[norm.source, upstream], &saved, &partial])?;
+    Ok((out, Some(device.reduce_planned(&ReducePlan::column_sums(&partial, 2 * len, dtype)?)?)))
+}
