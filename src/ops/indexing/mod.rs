@@ -1,5 +1,165 @@
-//! This family of operations.
+//! Reading and writing elements at run-time indices.
+//!
+//! Every operation here is one gather or one scatter. Those on whole entries of an axis broadcast
+//! their index over the other axes.
+
+mod methods;
+
+use tensure_kernels::traits::Function::Eq;
+use tensure_kernels::{DType, Layout, Scalar, Sizes, ViewMut};
+
+use super::elementwise::raw::{binary, cast, choose};
+use super::view;
+use crate::autograd::Var;
+use crate::error::Result;
+use crate::raw::RawTensor;
 
 pub(crate) mod public {}
 
 pub(crate) mod prelude {}
+
+/// The elements of `x` that `index` points to along `axis`.
+pub fn gather(x: &Var, axis: isize, index: &RawTensor) -> Result<Var> {
+    let axis = x.layout().axis(axis)?;
+    Ok(Var::record(read(x, axis, index)?, &[x], |_| {
+        let index = index.clone();
+        move |upstream, inputs| {
+            inputs.add(0, |sizes| {
+                let mut sums =
+                    RawTensor::full(upstream.device(), upstream.dtype(), sizes, Scalar::ZERO)?;
+                add_at(&mut sums, axis, &index, &upstream).map(|()| sums)
+            })
+        }
+    }))
+}
+
+/// The entries of an axis that an index of any shape names. Its shape takes the place of the axis.
+pub fn index_select(x: &Var, axis: isize, index: &RawTensor) -> Result<Var> {
+    let (spread, sizes) = over_entries(x, axis, index)?;
+    view::reshape(&gather(x, axis, &spread)?, &sizes)
+}
+
+fn index_add(x: &Var, axis: isize, index: &RawTensor, values: &Var) -> Result<Var> {
+    let (spread, sizes) = over_entries(x, axis, index)?;
+    ensure!(
+        *values.sizes() == sizes,
+        Shape,
+        "an index of shape {} into shape {} needs values of shape {sizes}, not {}",
+        index.sizes(),
+        x.sizes(),
+        values.sizes()
+    );
+    scatter_add(x, axis, &spread, &view::reshape(values, spread.sizes())?)
+}
+
+/// `index` as one axis that is broadcast over the other axes of `x`, and the sizes of `x` with those
+/// of `index` in place of that axis.
+fn over_entries(x: &RawTensor, axis: isize, index: &RawTensor) -> Result<(RawTensor, Sizes)> {
+    let (axis, count) = (x.layout().axis(axis)?, index.layout().len());
+    let mut alone = *x.sizes();
+    alone.fill(1);
+    let spread = index.reshape(&alone.with(axis, count))?.expand(&x.sizes().with(axis, count))?;
+    let mut sizes = Sizes::new(&x.sizes()[..axis])?;
+    index.sizes().iter().chain(&x.sizes()[axis + 1..]).try_for_each(|&size| sizes.push(size))?;
+    Ok((spread, sizes))
+}
+
+fn scatter_add(x: &Var, axis: isize, index: &RawTensor, values: &Var) -> Result<Var> {
+    let (axis, mut result) = (x.layout().axis(axis)?, x.raw().clone());
+    add_at(&mut result, axis, index, values)?;
+    Ok(Var::record(result, &[x, values], |_| {
+        let index = index.clone();
+        move |upstream, inputs| {
+            inputs.add(1, |_| read(&upstream, axis, &index))?;
+            inputs.add(0, |_| Ok(upstream))
+        }
+    }))
+}
+
+fn scatter(x: &Var, axis: isize, index: &RawTensor, values: &Var) -> Result<Var> {
+    let (axis, mut result) = (x.layout().axis(axis)?, x.raw().clone());
+    write(&mut result, axis, index, values, false)?;
+    Ok(Var::record(result, &[x, values], |_| {
+        let index = index.clone();
+        move |mut upstream, inputs| {
+            inputs.add(1, |_| {
+                let winners = winners(upstream.sizes(), axis, &index)?;
+                choose(&winners, &read(&upstream, axis, &index)?, 0.0)
+            })?;
+            inputs.add(0, |_| {
+                let zeros = uniform(&index, upstream.dtype(), Scalar::ZERO)?;
+                write(&mut upstream, axis, &index, &zeros, false).map(|()| upstream)
+            })
+        }
+    }))
+}
+
+/// Which elements of an index into `sizes` are the last to point where they do.
+fn winners(sizes: &Sizes, axis: usize, index: &RawTensor) -> Result<RawTensor> {
+    let device = index.device();
+    let ones =
+        RawTensor::full(device, DType::I64, &[], Scalar::ONE)?.expand(&[index.sizes()[axis]])?;
+    let mut alone = *sizes;
+    alone.fill(1);
+    let turns = RawTensor::dense(
+        device.cumsum_rows(ones.view()?)?,
+        &alone.with(axis, index.sizes()[axis]),
+    )?;
+    let turns = turns.expand(index.sizes())?;
+    let mut last_turns = RawTensor::full(device, DType::I64, sizes, Scalar::ZERO)?;
+    write(&mut last_turns, axis, index, &turns, false)?;
+    binary(Eq, &read(&last_turns, axis, index)?, &turns)
+}
+
+fn one_hot(labels: &RawTensor, classes: usize) -> Result<RawTensor> {
+    let axis = labels.rank();
+    let index = labels.with_layout(labels.layout().unsqueeze(axis)?);
+    let sizes = index.sizes().with(axis, classes);
+    let mut result = RawTensor::full(labels.device(), DType::I64, &sizes, Scalar::ZERO)?;
+    write(&mut result, axis, &index, &uniform(&index, DType::I64, Scalar::ONE)?, false)?;
+    Ok(result)
+}
+
+fn multinomial(weights: &RawTensor, count: usize, replacement: bool) -> Result<RawTensor> {
+    let (device, last) = (weights.device(), weights.layout().axis(-1)?);
+    let layout = Layout::dense(&weights.sizes().with(last, count))?;
+    let draw = device.random_stream().draw();
+    Ok(RawTensor::new(device.sample_rows(weights.view()?, count, replacement, draw)?, layout))
+}
+
+/// One value, broadcast to the shape of `like`.
+fn uniform(like: &RawTensor, dtype: DType, value: Scalar) -> Result<RawTensor> {
+    RawTensor::full(like.device(), dtype, &[], value)?.expand(like.sizes())
+}
+
+fn read(x: &RawTensor, axis: usize, index: &RawTensor) -> Result<RawTensor> {
+    RawTensor::dense(x.device().gather_along(x.view()?, index.view()?, axis)?, index.sizes())
+}
+
+fn write(
+    target: &mut RawTensor,
+    axis: usize,
+    index: &RawTensor,
+    values: &RawTensor,
+    add: bool,
+) -> Result<()> {
+    let (device, layout) = (target.device().clone(), target.layout().densified());
+    let target = ViewMut::new(target.compact_mut()?, &layout)?;
+    device.scatter_along(target, index.view()?, values.view()?, axis, add)
+}
+
+/// Halves are added in `f32`, since one place can take thousands of values.
+fn add_at(
+    target: &mut RawTensor,
+    axis: usize,
+    index: &RawTensor,
+    values: &RawTensor,
+) -> Result<()> {
+    if !target.dtype().is_half() {
+        return write(target, axis, index, values, true);
+    }
+    let mut wide = cast(target, DType::F32)?;
+    write(&mut wide, axis, index, &cast(values, DType::F32)?, true)?;
+    *target = cast(&wide, target.dtype())?;
+    Ok(())
+}

@@ -1,0 +1,187 @@
+//! Cross entropy between logits and class labels.
+
+use std::fmt;
+
+use tensure_kernels::cpu::Cpu;
+use tensure_kernels::traits::CrossEntropy;
+use tensure_kernels::{Device, Float};
+use tensure_macros::operation;
+use tensure_shapes::{Axis, Dim, HasAxis, ReduceShape, Shape};
+
+use crate::autograd::Var;
+use crate::error::Result;
+use crate::raw::RawTensor;
+use crate::tensor::Tensor;
+
+/// The mean of `-ln(softmax(logits)[label])`, fused forward and backward.
+///
+/// The classes are the last axis of `logits`, and `labels` has the other axes. A label that is no
+/// class is an error. [`cross_entropy_with`] takes weights, smoothing and a label to ignore.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let dev = Cpu::default();
+/// let logits = dev.tensor([[0f32, 0.], [0., 100.]]);
+/// assert_eq!(cross_entropy(&logits, &dev.tensor([0, 1])).item(), 2f32.ln() / 2.);
+/// assert!(try_cross_entropy(&logits, &dev.tensor([0, 2])).is_err());
+/// ```
+#[operation]
+pub fn try_cross_entropy<S: ReduceShape<Axis<-1>>, E: Float, D: Device>(
+    logits: &Tensor<S, E, D>,
+    labels: &Tensor<<S as ReduceShape<Axis<-1>>>::Out, i64, D>,
+) -> Result<Tensor<(), E, D>> {
+    entropy(&logits.var, &labels.var, Settings::default(), true).map(Tensor::wrap)
+}
+
+/// [`cross_entropy`] with options. The mean divides by the total weight of the labels that are not
+/// ignored, so it is NaN if all are.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let dev = Cpu::default();
+/// let logits = dev.tensor([[0f32, 0.], [0., 100.]]);
+/// let options = CrossEntropyOptions::new().ignore_index(-100);
+/// assert_eq!(cross_entropy_with(&logits, &dev.tensor([0, -100]), &options).item(), 2f32.ln());
+/// ```
+#[operation]
+pub fn try_cross_entropy_with<S, Classes: Dim, E: Float, D: Device>(
+    logits: &Tensor<S, E, D>,
+    labels: &Tensor<<S as ReduceShape<Axis<-1>>>::Out, i64, D>,
+    options: &CrossEntropyOptions<Classes, E, D>,
+) -> Result<Tensor<(), E, D>>
+where
+    S: ReduceShape<Axis<-1>> + HasAxis<Axis<-1>, Dim = Classes>,
+{
+    entropy(&logits.var, &labels.var, options.settings(), true).map(Tensor::wrap)
+}
+
+/// The loss of each label, which [`cross_entropy_with`] averages. An ignored label's is zero.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let dev = Cpu::default();
+/// let logits = dev.tensor([[0f32, 100.], [0., 100.]]);
+/// let options = CrossEntropyOptions::new().class_weights(&dev.tensor([3., 1.]));
+/// assert_eq!(cross_entropy_each(&logits, &dev.tensor([0, 1]), &options).array(), [300., 0.]);
+/// ```
+#[operation]
+pub fn try_cross_entropy_each<S, Labels: Shape, Classes: Dim, E: Float, D: Device>(
+    logits: &Tensor<S, E, D>,
+    labels: &Tensor<Labels, i64, D>,
+    options: &CrossEntropyOptions<Classes, E, D>,
+) -> Result<Tensor<Labels, E, D>>
+where
+    S: ReduceShape<Axis<-1>, Out = Labels> + HasAxis<Axis<-1>, Dim = Classes>,
+{
+    entropy(&logits.var, &labels.var, options.settings(), false).map(Tensor::wrap)
+}
+
+/// The options of [`cross_entropy_with`]. By default there are no weights, there is no smoothing, and
+/// no label is ignored.
+#[derive(Clone)]
+#[non_exhaustive]
+#[must_use]
+pub struct CrossEntropyOptions<Classes, E = f32, D = Cpu> {
+    /// How much each class counts. They take no gradient, so they must not be tracked.
+    pub class_weights: Option<Tensor<(Classes,), E, D>>,
+    /// The share of each label's probability, from 0 to 1, that is spread evenly over the classes.
+    pub label_smoothing: f64,
+    /// A label, such as that of padding, whose rows have no loss and no gradient.
+    pub ignore_index: Option<i64>,
+}
+
+impl<Classes, E, D> CrossEntropyOptions<Classes, E, D> {
+    /// The default options.
+    pub fn new() -> Self {
+        Self { class_weights: None, label_smoothing: 0.0, ignore_index: None }
+    }
+
+    /// Sets how much each class counts.
+    pub fn class_weights(self, weights: &Tensor<(Classes,), E, D>) -> Self {
+        Self { class_weights: Some(weights.clone()), ..self }
+    }
+
+    /// Sets the share of each label's probability that is spread over the classes.
+    pub fn label_smoothing(self, label_smoothing: f64) -> Self {
+        Self { label_smoothing, ..self }
+    }
+
+    /// Sets the label to ignore.
+    pub fn ignore_index(self, label: i64) -> Self {
+        Self { ignore_index: Some(label), ..self }
+    }
+
+    pub(crate) fn settings(&self) -> Settings<'_> {
+        let weights = self.class_weights.as_ref().map(|weights| &weights.var);
+        Settings { weights, smoothing: self.label_smoothing, ignored: self.ignore_index }
+    }
+}
+
+impl<Classes, E, D> Default for CrossEntropyOptions<Classes, E, D> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<Classes: Dim, E: Float, D: Device> fmt::Debug for CrossEntropyOptions<Classes, E, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CrossEntropyOptions")
+            .field("class_weights", &self.class_weights)
+            .field("label_smoothing", &self.label_smoothing)
+            .field("ignore_index", &self.ignore_index)
+            .finish()
+    }
+}
+
+/// [`CrossEntropyOptions`] with the types erased.
+#[derive(Default)]
+pub struct Settings<'a> {
+    pub weights: Option<&'a Var>,
+    pub smoothing: f64,
+    pub ignored: Option<i64>,
+}
+
+/// The weighted mean of the losses if `averaged`, else each label's loss.
+pub fn entropy(
+    logits: &Var,
+    labels: &RawTensor,
+    settings: Settings<'_>,
+    averaged: bool,
+) -> Result<Var> {
+    let Settings { weights, smoothing, ignored } = settings;
+    ensure!(
+        !weights.is_some_and(Var::needs_grad),
+        Gradient,
+        "class weights take no gradient; `detach` them first"
+    );
+    let weights_view = weights.map(|weights| weights.view()).transpose()?;
+    let loss = CrossEntropy::new(
+        logits.view()?,
+        labels.view()?,
+        weights_view,
+        smoothing,
+        ignored,
+        averaged,
+    )?;
+    let (result, divisor) = logits.device().cross_entropy_rows(&loss)?;
+    let result = RawTensor::dense(result, if averaged { &[] } else { labels.sizes() })?;
+    Ok(Var::record(result, &[logits], |_| {
+        let (logits, labels) = (logits.raw().clone(), labels.clone());
+        let weights = weights.map(|weights| weights.raw().clone());
+        move |upstream, inputs| {
+            let weights = weights.as_ref().map(RawTensor::view).transpose()?;
+            let loss = CrossEntropy::new(
+                logits.view()?,
+                labels.view()?,
+                weights,
+                smoothing,
+                ignored,
+                averaged,
+            )?;
+            let upstream = upstream.expand(labels.sizes())?;
+            let gradient =
+                logits.device().cross_entropy_rows_backward(&loss, &divisor, upstream.view()?)?;
+            inputs.add(0, |sizes| RawTensor::dense(gradient, sizes))
+        }
+    }))
+}
