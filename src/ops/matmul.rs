@@ -5,6 +5,7 @@ use tensure_kernels::{Device, Number, Sizes};
 use tensure_macros::operation;
 use tensure_shapes::{MatMulShape, Shape};
 
+use super::elementwise::raw::conjugate;
 use super::view;
 use crate::autograd::Var;
 use crate::error::Result;
@@ -97,11 +98,6 @@ pub fn multiply(
     let product =
         Product::new(left.view()?, right.view()?, bias.map(RawTensor::view).transpose()?)?;
     Ok(RawTensor::new(left.device().multiply_matrices(&product)?, *product.result()))
-}
-
-fn conjugate(x: &RawTensor) -> Result<RawTensor> {
-    ensure!(!x.dtype().is_complex(), DType, "no gradient for {}", x.dtype());
-    Ok(x.clone())
 }
 
 /// A gradient is laid out as its operand is, so that a transposed weight gets a dense one.

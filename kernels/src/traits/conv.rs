@@ -1,6 +1,172 @@
 //! Convolutions.
 
 use crate::sealed::Sealed;
+use crate::{Buffer, DType, Layout, Result, Tuple, View};
 
-/// Convolutions.
-pub trait ConvKernel: Sealed {}
+/// How a window moves along one axis.
+///
+/// Tap `t` of output `o` reads input `o * stride + t * dilation - padding`, or zero if there is no
+/// such input. Any sizes of input and output make sense under that rule.
+#[derive(Clone, Copy, Debug)]
+pub struct ConvAxis {
+    /// The size of the input.
+    pub input: usize,
+    /// The size of the output.
+    pub output: usize,
+    /// The number of taps.
+    pub kernel: usize,
+    /// The distance between windows.
+    pub stride: usize,
+    /// How far before the input the first window starts.
+    pub padding: usize,
+    /// The distance between taps.
+    pub dilation: usize,
+}
+
+impl ConvAxis {
+    /// A bound on every position and distance along the axis.
+    pub(crate) fn extent(&self) -> usize {
+        let parts = [
+            self.output.saturating_add(1).saturating_mul(self.stride),
+            self.kernel.saturating_mul(self.dilation),
+            self.padding,
+            self.input,
+        ];
+        parts.into_iter().fold(0, usize::saturating_add)
+    }
+}
+
+/// The sizes of a convolution in two dimensions, which its three passes share.
+///
+/// The input is `(batch, groups * inputs, height, width)`, the output is alike, and the weight is
+/// `(groups * outputs, inputs, height, width)`.
+#[derive(Clone, Copy, Debug)]
+pub struct Convolution {
+    pub(crate) batch: usize,
+    pub(crate) groups: usize,
+    /// The input channels of one group.
+    pub(crate) inputs: usize,
+    /// The output channels of one group.
+    pub(crate) outputs: usize,
+    pub(crate) axes: [ConvAxis; 2],
+}
+
+impl Convolution {
+    /// Checks the sizes. `channels` are those of the whole input and of the whole output.
+    pub fn new(
+        batch: usize,
+        channels: [usize; 2],
+        groups: usize,
+        axes: [ConvAxis; 2],
+    ) -> Result<Self> {
+        ensure!(groups > 0, Argument, "there must be at least one group");
+        for count in channels {
+            ensure!(
+                count.is_multiple_of(groups),
+                Shape,
+                "{count} channels cannot be split into {groups} groups"
+            );
+        }
+        for axis in axes {
+            let ConvAxis { kernel, stride, padding, dilation, .. } = axis;
+            ensure!(
+                kernel > 0 && stride > 0 && dilation > 0,
+                Argument,
+                "kernel size {kernel}, stride {stride} and dilation {dilation} must be at least 1"
+            );
+            ensure!(
+                axis.extent() <= isize::MAX as usize / 4,
+                Argument,
+                "stride {stride}, padding {padding} and dilation {dilation} reach too far to count"
+            );
+        }
+        let [inputs, outputs] = channels.map(|count| count / groups);
+        Ok(Self { batch, groups, inputs, outputs, axes })
+    }
+
+    /// The sizes of the input.
+    pub fn input_sizes(&self) -> [usize; 4] {
+        [self.batch, self.groups * self.inputs, self.axes[0].input, self.axes[1].input]
+    }
+
+    /// The sizes of the output.
+    pub fn output_sizes(&self) -> [usize; 4] {
+        [self.batch, self.groups * self.outputs, self.axes[0].output, self.axes[1].output]
+    }
+
+    /// The sizes of the weight.
+    pub fn weight_sizes(&self) -> [usize; 4] {
+        [self.groups * self.outputs, self.inputs, self.axes[0].kernel, self.axes[1].kernel]
+    }
+
+    /// Whether each channel is convolved by itself.
+    pub(crate) fn is_depthwise(&self) -> bool {
+        self.groups > 1 && self.inputs == 1 && self.outputs == 1
+    }
+
+    /// Checks the operands of [`ConvKernel::convolve`], and returns the sizes of its result.
+    pub(crate) fn check(
+        &self,
+        direction: ConvDirection,
+        images: View<'_>,
+        weight: View<'_>,
+        bias: Option<View<'_>>,
+    ) -> Result<[usize; 4]> {
+        let (from, to) = match direction {
+            ConvDirection::Forward => (self.input_sizes(), self.output_sizes()),
+            ConvDirection::Transposed => (self.output_sizes(), self.input_sizes()),
+        };
+        expect("an input", images, &from, images.dtype())?;
+        expect("a weight", weight, &self.weight_sizes(), images.dtype())?;
+        bias.map_or(Ok(()), |bias| expect("a bias", bias, &[to[1]], images.dtype()))?;
+        Ok(to)
+    }
+
+    /// Checks the operands of [`ConvKernel::convolution_weight_gradient`].
+    pub(crate) fn check_gradient(&self, input: View<'_>, upstream: View<'_>) -> Result<()> {
+        expect("an input", input, &self.input_sizes(), input.dtype())?;
+        expect("a gradient", upstream, &self.output_sizes(), input.dtype())
+    }
+}
+
+fn expect(what: &str, view: View<'_>, sizes: &[usize], dtype: DType) -> Result<()> {
+    let found = view.layout().sizes();
+    ensure!(**found == *sizes, Shape, "expected {what} of shape {}, found {found}", Tuple(sizes));
+    ensure!(matches!(dtype, DType::F32 | DType::F64), DType, "cannot convolve {dtype}");
+    view.buffer().expect_dtype(dtype)
+}
+
+/// Which way a convolution runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConvDirection {
+    /// From the input to the output.
+    Forward,
+    /// From the output to the input: a transposed convolution, and the gradient of the input.
+    Transposed,
+}
+
+/// Convolves `f32` and `f64`. Halves are widened before they get here, as each is read many times.
+pub trait ConvKernel: Sealed {
+    /// Convolves `images`, and adds a bias to each channel of the result. The layout that comes
+    /// back has no gaps, and the backend chooses whether its channels lie first or last.
+    fn convolve(
+        &self,
+        _convolution: &Convolution,
+        _direction: ConvDirection,
+        _images: View<'_>,
+        _weight: View<'_>,
+        _bias: Option<View<'_>>,
+    ) -> Result<(Buffer, Layout)> {
+        bail!(Device, "this device cannot convolve")
+    }
+
+    /// The gradient of the weight, from the input and the gradient of the output.
+    fn convolution_weight_gradient(
+        &self,
+        _convolution: &Convolution,
+        _input: View<'_>,
+        _upstream: View<'_>,
+    ) -> Result<Buffer> {
+        bail!(Device, "this device cannot convolve")
+    }
+}

@@ -1,5 +1,19 @@
-//! This family of operations.
+//! Convolutions in one and two dimensions, and their transposed forms.
 
-pub(crate) mod public {}
+mod computed;
+mod erased;
+mod rules;
+mod settings;
+mod stated;
 
-pub(crate) mod prelude {}
+pub(crate) mod public {
+    pub use super::rules::{
+        Conv1dShape, Conv2dShape, ConvTranspose1dShape, ConvTranspose2dShape, GroupedChannels,
+        SplitsChannels,
+    };
+    pub use super::settings::{Conv, ConvSettings, Groups, PerAxis, Ungrouped};
+}
+
+pub(crate) mod prelude {
+    pub use super::settings::Conv;
+}

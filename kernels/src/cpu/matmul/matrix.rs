@@ -139,6 +139,16 @@ impl<'a, T: Copy> MatrixMut<'a, T> {
         MatrixMut { start, rows: rows.len(), columns: columns.len(), ..*self }
     }
 
+    /// Every `step`-th row, from the first.
+    #[inline]
+    pub fn step_rows(self, step: usize) -> Self {
+        Self {
+            rows: self.rows.div_ceil(step),
+            row_stride: self.row_stride.saturating_mul(step),
+            ..self
+        }
+    }
+
     #[inline(always)]
     pub fn row(&mut self, row: usize) -> &mut [T] {
         assert!(row < self.rows);

@@ -14,9 +14,10 @@ mod thin;
 mod tile;
 mod tiled;
 
-pub(super) use matrix::{Matrix, MatrixMut, Start, even_size, pieces};
+pub(super) use matrix::{Matrix, MatrixMut, Start, even_size};
 pub(super) use multiply::{Multiply, multiply};
 pub(super) use packed::{Accumulator, Gathered, Packed};
+pub(super) use tile::{load, store};
 
 use self::batch::Batch;
 use super::Cpu;

@@ -9,11 +9,23 @@ use crate::cpu::simd::Level;
 /// Copies element by element.
 pub(super) fn copy_elements<T: Copy>(from: Matrix<'_, T>, mut to: MatrixMut<'_, T>) {
     assert!(from.rows == to.rows && from.columns == to.columns);
-    for row in 0..if from.columns == 0 { 0 } else { from.rows } {
-        if from.has_runs() {
-            to.row(row).copy_from_slice(from.row(row));
-        } else {
-            to.row(row).iter_mut().enumerate().for_each(|(column, to)| *to = from.at(row, column));
+    if from.columns >= 8 && from.has_runs() {
+        return (0..from.rows).for_each(|row| to.row(row).copy_from_slice(from.row(row)));
+    }
+    // The longer side makes the inner loop.
+    let mut axes =
+        [(from.rows, from.row_stride, to.row_stride), (from.columns, from.column_stride, 1)];
+    if from.columns < from.rows.min(8) {
+        axes.reverse();
+    }
+    let [outer, inner] = axes;
+    for i in 0..outer.0 {
+        for j in 0..inner.0 {
+            // SAFETY: the element is in both matrices.
+            unsafe {
+                *to.start.add(i * outer.2 + j * inner.2) =
+                    *from.start.offset(i as isize * outer.1 + j as isize * inner.1)
+            };
         }
     }
 }
@@ -104,32 +116,43 @@ fn transpose_avx(from: Matrix<'_, f32>, to: &mut MatrixMut<'_, f32>) {
 
 /// Cuts the right side into row-major panels of a tile's width. Zeros fill up the last.
 pub(super) fn right_panels(tiling: &Tiling, right: Matrix<'_, f32>, panels: &mut [f32]) {
-    let (depth, width) = (right.rows, tiling.width);
-    let panels = &mut panels[..depth * right.columns.next_multiple_of(width)];
-    let whole = if right.has_runs() { right.columns / width } else { 0 };
+    right_rows(tiling, right, panels, right.rows);
+}
+
+/// [`right_panels`] for the first rows of panels that have `depth` rows each.
+pub(super) fn right_rows(
+    tiling: &Tiling,
+    right: Matrix<'_, f32>,
+    panels: &mut [f32],
+    depth: usize,
+) {
+    let (rows, width) = (right.rows, tiling.width);
+    let whole = if right.has_runs() { right.columns / width * width } else { 0 };
     if whole > 0 {
-        dispatch!(tiling.level, _ => copy_runs(right.block(0..depth, 0..whole * width), width, panels));
+        dispatch!(tiling.level, _ => copy_runs(right.block(0..rows, 0..whole), width, panels, depth));
     }
-    for (panel, columns) in
-        panels.chunks_exact_mut(depth * width).zip(pieces(right.columns, width)).skip(whole)
-    {
+    for columns in pieces(right.columns, width).filter(|columns| columns.start >= whole) {
+        let panel = &mut panels[columns.start * depth..][..rows * width];
         if columns.len() < width {
             panel.fill(0.0);
         }
-        let to = MatrixMut::new(panel, [depth, columns.len()], width);
-        copy(tiling.level, right.block(0..depth, columns), to);
+        let to = MatrixMut::new(panel, [rows, columns.len()], width);
+        copy(tiling.level, right.block(0..rows, columns), to);
     }
 }
 
-/// [`right_panels`] for whole panels of rows that are runs. It reads a few rows from end to end.
+/// [`right_rows`] for whole panels of rows that are runs. It reads a few rows from end to end.
 #[inline(always)]
-fn copy_runs(right: Matrix<'_, f32>, width: usize, panels: &mut [f32]) {
+fn copy_runs(right: Matrix<'_, f32>, width: usize, panels: &mut [f32], depth: usize) {
     const BAND: usize = 4;
-    assert!(panels.len() >= right.rows * right.columns && width.is_multiple_of(8));
+    assert!(
+        panels.len() >= (right.columns - width) * depth + right.rows * width
+            && width.is_multiple_of(8)
+    );
     for rows in pieces(right.rows, BAND) {
         for columns in pieces(right.columns, width) {
             let mut to =
-                panels.as_mut_ptr().wrapping_add(columns.start * right.rows + rows.start * width);
+                panels.as_mut_ptr().wrapping_add(columns.start * depth + rows.start * width);
             for row in rows.clone() {
                 for column in pieces(width, 8) {
                     let from = right.address(row, columns.start + column.start);

@@ -46,11 +46,14 @@ impl<T: Accumulator> Packed<T> {
     }
 
     pub(super) fn with_tiling(tiling: Tiling, right: Matrix<'_, T>) -> Result<Self> {
-        let (depth, columns) = (right.rows, right.columns);
-        let elements = Scratch::new(depth.saturating_mul(columns.next_multiple_of(tiling.width)))?;
-        let mut packed = Self { tiling, elements, depth, columns };
+        let mut packed = Self::unwritten(tiling, right.rows, right.columns)?;
         T::pack(&mut packed, right);
         Ok(packed)
+    }
+
+    fn unwritten(tiling: Tiling, depth: usize, columns: usize) -> Result<Self> {
+        let elements = Scratch::new(depth.saturating_mul(columns.next_multiple_of(tiling.width)))?;
+        Ok(Self { tiling, elements, depth, columns })
     }
 
     /// Sets `out` to `start + left * self`, on the calling thread.
@@ -86,6 +89,30 @@ impl<T: Accumulator> Packed<T> {
             out.begin(start);
         }
         self.depth > 0
+    }
+}
+
+impl Packed<f32> {
+    /// Room for a matrix that is made a few rows at a time, by [`write_rows`](Self::write_rows).
+    pub fn blank(depth: usize, columns: usize) -> Result<Self> {
+        Self::unwritten(Tiling::best(), depth, columns)
+    }
+
+    /// Sets the rows from `first` on.
+    pub fn write_rows(&mut self, first: usize, rows: Matrix<'_, f32>) {
+        assert!(first + rows.rows <= self.depth && rows.columns == self.columns);
+        for [terms, columns, place] in places(self) {
+            let (top, end) = (terms.start.max(first), terms.end.min(first + rows.rows));
+            if top < end {
+                let panels = &mut self.elements[place][(top - terms.start) * self.tiling.width..];
+                pack::right_rows(
+                    &self.tiling,
+                    rows.block(top - first..end - first, columns),
+                    panels,
+                    terms.len(),
+                );
+            }
+        }
     }
 }
 

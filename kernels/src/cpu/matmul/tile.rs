@@ -236,7 +236,7 @@ unsafe fn finish_ragged(strip: &Strip<'_>, first: usize, sums: *const f32) {
 /// # Safety
 /// A vector's worth of elements at `from` must be readable.
 #[inline(always)]
-pub(super) unsafe fn load<S: Simd, V: SimdBase<S, Element = f32>>(simd: S, from: *const f32) -> V {
+pub unsafe fn load<S: Simd, V: SimdBase<S, Element = f32>>(simd: S, from: *const f32) -> V {
     // SAFETY: the caller's promise.
     V::load_array(simd, unsafe { from.cast::<V::Array>().read_unaligned() })
 }
@@ -244,7 +244,7 @@ pub(super) unsafe fn load<S: Simd, V: SimdBase<S, Element = f32>>(simd: S, from:
 /// # Safety
 /// A vector's worth of elements at `to` must be writable.
 #[inline(always)]
-pub(super) unsafe fn store<S: Simd, V: SimdBase<S, Element = f32>>(vector: V, to: *mut f32) {
+pub unsafe fn store<S: Simd, V: SimdBase<S, Element = f32>>(vector: V, to: *mut f32) {
     // SAFETY: the caller's promise.
     unsafe { to.cast::<V::Array>().write_unaligned(vector.to_array()) }
 }

@@ -1,0 +1,135 @@
+//! One axis of a convolution, in the form that both directions share.
+
+use std::ops::Range;
+
+use crate::traits::ConvAxis;
+
+/// Evenly spaced results, each a sum over evenly spaced sources.
+///
+/// Tap `t` of result `i` reads source `origin + i * step + t * gap`.
+#[derive(Clone, Copy, Debug)]
+pub struct Line {
+    pub count: usize,
+    pub taps: usize,
+    pub origin: isize,
+    pub step: usize,
+    pub gap: usize,
+    /// Tap `t` is element `first_weight + t * weight_step` of the kernel.
+    pub first_weight: usize,
+    pub weight_step: isize,
+    /// Result `i` goes to position `first_result + i * result_step`.
+    pub first_result: usize,
+    pub result_step: usize,
+}
+
+impl Line {
+    /// Each result is the source in the same place.
+    pub fn identity(count: usize) -> Self {
+        let axis =
+            ConvAxis { input: count, output: count, kernel: 1, stride: 1, padding: 0, dilation: 1 };
+        Self::forward(&axis)
+    }
+
+    pub fn forward(axis: &ConvAxis) -> Self {
+        Self {
+            count: axis.output,
+            taps: axis.kernel,
+            origin: -(axis.padding as isize),
+            step: axis.stride,
+            gap: axis.dilation,
+            first_weight: 0,
+            weight_step: 1,
+            first_result: 0,
+            result_step: 1,
+        }
+    }
+
+    /// A transposed convolution, as one line for each remainder of a position by the stride. The
+    /// positions of one remainder are reached by the same taps, so no zeros are multiplied.
+    pub fn transposed(axis: &ConvAxis) -> impl Iterator<Item = Self> + Clone + use<> {
+        let ConvAxis { input, kernel, stride, padding, dilation, .. } = *axis;
+        (0..stride.min(input)).map(move |phase| {
+            let distance = |tap: usize| (phase + padding) as isize - (tap * dilation) as isize;
+            let mut reaching =
+                (0..kernel).rev().filter(|&tap| distance(tap) % stride as isize == 0);
+            let taps = reaching.clone().count();
+            let first = reaching.next().unwrap_or(0);
+            let apart = reaching.next().map_or(0, |second| first - second);
+            Self {
+                count: (input - phase).div_ceil(stride),
+                taps,
+                origin: distance(first) / stride as isize,
+                step: 1,
+                gap: apart * dilation / stride,
+                first_weight: first,
+                weight_step: -(apart as isize),
+                first_result: phase,
+                result_step: stride,
+            }
+        })
+    }
+
+    /// The sources that some results read, laid out as compactly as their spacing allows.
+    pub fn reach(&self, results: &Range<usize>) -> Reach {
+        let (count, start) = (results.len(), self.origin + (results.start * self.step) as isize);
+        let span = (count - 1) * self.step + self.taps.saturating_sub(1) * self.gap + 1;
+        if span <= count.saturating_mul(self.taps) {
+            Reach {
+                start,
+                runs: 1,
+                run_gap: 0,
+                run_len: span,
+                spacing: 1,
+                result_step: self.step,
+                tap_step: self.gap,
+            }
+        } else {
+            Reach {
+                start,
+                runs: self.taps,
+                run_gap: self.gap,
+                run_len: count,
+                spacing: self.step,
+                result_step: 1,
+                tap_step: count,
+            }
+        }
+    }
+}
+
+/// A copy of some sources along an axis: one run of neighbours or, if they lie far apart, a run for
+/// each tap.
+#[derive(Clone, Copy)]
+pub struct Reach {
+    start: isize,
+    runs: usize,
+    run_gap: usize,
+    run_len: usize,
+    /// The distance in the source between the elements of a run.
+    pub spacing: usize,
+    /// The distance in the copy between the sources of neighbouring results.
+    pub result_step: usize,
+    /// The distance in the copy between the sources of neighbouring taps.
+    pub tap_step: usize,
+}
+
+impl Reach {
+    pub fn len(&self) -> usize {
+        self.runs * self.run_len
+    }
+
+    /// The parts of the runs that lie in a source of `size`: where each starts there, and its
+    /// place in the copy. All else is padding.
+    pub fn inside(&self, size: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+        (0..self.runs).filter_map(move |run| {
+            let start = self.start + (run * self.run_gap) as isize;
+            let before = |end: isize| {
+                ((end - start).max(0) as usize).div_ceil(self.spacing).min(self.run_len)
+            };
+            let (first, end, place) = (before(0), before(size as isize), run * self.run_len);
+            (first < end).then(|| {
+                ((start + (first * self.spacing) as isize) as usize, place + first..place + end)
+            })
+        })
+    }
+}

@@ -1,0 +1,186 @@
+//! Convolution on shape-erased tensors, and its gradients.
+
+use tensure_kernels::DType;
+use tensure_kernels::traits::ConvDirection::{self, Forward, Transposed};
+use tensure_kernels::traits::{ConvAxis, Convolution};
+use tensure_shapes::WindowSizes;
+
+use super::settings::Values;
+use crate::autograd::Var;
+use crate::error::Result;
+use crate::ops::elementwise::raw::cast;
+use crate::raw::RawTensor;
+
+/// Convolves along the last `axes` of `x`, which are one or two.
+pub fn convolve(
+    direction: ConvDirection,
+    axes: usize,
+    x: &Var,
+    weight: &Var,
+    bias: Option<&Var>,
+    settings: &Values,
+) -> Result<Var> {
+    let (batched, rank) = (x.rank() == axes + 2, x.rank());
+    ensure!(
+        weight.rank() == axes + 2 && (batched || rank == axes + 1),
+        Shape,
+        "cannot apply a weight of shape {} to shape {}: both need {} axes, but the input may leave out its batch",
+        weight.sizes(),
+        x.sizes(),
+        axes + 2
+    );
+    let form = Form { batched, flat: axes == 1 };
+    let weight_form = Form { batched: true, ..form };
+    let (images, filters) = (form.lift(x)?, weight_form.lift(weight)?);
+    let convolution = plan(direction, &images, &filters, settings, form.flat).map_err(|error| {
+        let (weight, x) = (weight.sizes(), x.sizes());
+        crate::Error::new(
+            error.kind(),
+            format_args!("cannot apply a weight of shape {weight} to shape {x}: {error}"),
+        )
+    })?;
+    let result =
+        form.lower(run(&convolution, direction, &images, &filters, bias.map(Var::raw))?)?;
+
+    let inputs: &[&Var] = match bias {
+        Some(bias) => &[x, weight, bias],
+        None => &[x, weight],
+    };
+    Ok(Var::record(result, inputs, |_| {
+        let has_bias = bias.is_some();
+        let (filters, images) =
+            (x.needs_grad().then_some(filters), weight.needs_grad().then_some(images));
+        move |gradient, inputs| {
+            let gradient = form.lift(&gradient)?;
+            if let Some(images) = &images {
+                let [input, upstream] =
+                    if direction == Forward { [images, &gradient] } else { [&gradient, images] };
+                inputs.add(1, |_| {
+                    weight_form.lower(weight_gradient(&convolution, input, upstream)?)
+                })?;
+            }
+            if let Some(filters) = &filters {
+                let back = if direction == Forward { Transposed } else { Forward };
+                inputs
+                    .add(0, |_| form.lower(run(&convolution, back, &gradient, filters, None)?))?;
+            }
+            if has_bias {
+                inputs.add(2, |sizes| gradient.sum_to(&[sizes[0], 1, 1])?.reshape(sizes))?;
+            }
+            Ok(())
+        }
+    }))
+}
+
+/// Which of `(batch, channels, height, width)` a tensor has.
+#[derive(Clone, Copy)]
+struct Form {
+    batched: bool,
+    /// There is no height.
+    flat: bool,
+}
+
+impl Form {
+    /// A view with all four axes.
+    fn lift(self, x: &RawTensor) -> Result<RawTensor> {
+        let layout = if self.batched { *x.layout() } else { x.layout().unsqueeze(0)? };
+        Ok(x.with_layout(if self.flat { layout.unsqueeze(2)? } else { layout }))
+    }
+
+    /// Undoes [`lift`](Self::lift).
+    fn lower(self, x: RawTensor) -> Result<RawTensor> {
+        let layout = if self.flat { x.layout().select(2, 0)? } else { *x.layout() };
+        Ok(x.into_layout(if self.batched { layout } else { layout.select(0, 0)? }))
+    }
+}
+
+/// Works out the sizes of the convolution that runs, or whose transpose runs, over `images`.
+fn plan(
+    direction: ConvDirection,
+    images: &RawTensor,
+    filters: &RawTensor,
+    settings: &Values,
+    flat: bool,
+) -> Result<Convolution> {
+    let (x, weight, groups) = (images.sizes(), filters.sizes(), settings.group_count());
+    ensure!(groups > 0, Argument, "there must be at least one group");
+    let channels = [weight[1].saturating_mul(groups), weight[0]];
+    let taken = channels[usize::from(direction == Transposed)];
+    ensure!(x[1] == taken, Shape, "with {groups} group(s) it takes {taken} channels, not {}", x[1]);
+    ensure!(
+        !flat || settings.along(0) == settings.along(1),
+        Argument,
+        "one axis takes one size for each setting, not a pair"
+    );
+    let down = if flat { [1, 0, 1, 0] } else { settings.along(0) };
+    let axes = [
+        axis(direction, x[2], weight[2], down)?,
+        axis(direction, x[3], weight[3], settings.along(1))?,
+    ];
+    Convolution::new(x[0], channels, groups, axes)
+}
+
+fn axis(
+    direction: ConvDirection,
+    size: usize,
+    kernel: usize,
+    settings: [usize; 4],
+) -> Result<ConvAxis> {
+    let [stride, padding, dilation, extra] = settings;
+    ensure!(
+        kernel > 0 && stride > 0 && dilation > 0,
+        Argument,
+        "kernel size {kernel}, stride {stride} and dilation {dilation} must be at least 1"
+    );
+    ensure!(
+        extra < stride.max(dilation),
+        Argument,
+        "output padding {extra} must be less than stride {stride} or dilation {dilation}"
+    );
+    let window = WindowSizes::new(kernel, stride, padding, dilation);
+    let sizes = match direction {
+        Forward => window.output(size, false).map(|output| (size, output)),
+        Transposed => window.transposed_output(size, extra).map(|input| (input, size)),
+    };
+    let Some((input, output)) = sizes else {
+        bail!(
+            Shape,
+            "a window of {kernel} with stride {stride}, padding {padding} and dilation {dilation} does not fit a size of {size}"
+        );
+    };
+    Ok(ConvAxis { input, output, kernel, stride, padding, dilation })
+}
+
+/// Halves are convolved in `f32`, and rounded once.
+fn widened(x: &RawTensor) -> Result<RawTensor> {
+    if x.dtype().is_half() { cast(x, DType::F32) } else { Ok(x.clone()) }
+}
+
+fn narrowed(x: RawTensor, dtype: DType) -> Result<RawTensor> {
+    if dtype.is_half() { cast(&x, dtype) } else { Ok(x) }
+}
+
+fn run(
+    convolution: &Convolution,
+    direction: ConvDirection,
+    images: &RawTensor,
+    filters: &RawTensor,
+    bias: Option<&RawTensor>,
+) -> Result<RawTensor> {
+    let (x, weight, bias) = (widened(images)?, widened(filters)?, bias.map(widened).transpose()?);
+    let bias = bias.as_ref().map(RawTensor::view).transpose()?;
+    let (buffer, layout) =
+        x.device().convolve(convolution, direction, x.view()?, weight.view()?, bias)?;
+    narrowed(RawTensor::new(buffer, layout), images.dtype())
+}
+
+fn weight_gradient(
+    convolution: &Convolution,
+    input: &RawTensor,
+    upstream: &RawTensor,
+) -> Result<RawTensor> {
+    let (x, upstream) = (widened(input)?, widened(upstream)?);
+    let buffer =
+        x.device().convolution_weight_gradient(convolution, x.view()?, upstream.view()?)?;
+    narrowed(RawTensor::dense(buffer, &convolution.weight_sizes())?, input.dtype())
+}

@@ -1,0 +1,223 @@
+//! The settings of a convolution, whose types carry the sizes that are known at compile time.
+
+use tensure_shapes::{Const, Dim};
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+use sealed::Sealed;
+
+/// A setting for each axis of an image: one size for both, or a `(height, width)` pair.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a size for each axis",
+    note = "pass `Const::<N>`, a `usize`, or a `(height, width)` pair of dimensions"
+)]
+pub trait PerAxis: Sealed + Copy + Send + Sync + 'static {
+    /// The setting down the rows.
+    type Height: Dim;
+    /// The setting across the columns.
+    type Width: Dim;
+
+    /// The height and the width.
+    fn sizes(self) -> [usize; 2];
+}
+
+impl<const N: usize> Sealed for Const<N> {}
+impl<const N: usize> PerAxis for Const<N> {
+    type Height = Self;
+    type Width = Self;
+
+    fn sizes(self) -> [usize; 2] {
+        [N; 2]
+    }
+}
+
+impl Sealed for usize {}
+impl PerAxis for usize {
+    type Height = Self;
+    type Width = Self;
+
+    fn sizes(self) -> [usize; 2] {
+        [self; 2]
+    }
+}
+
+impl<H: Dim, W: Dim> Sealed for (H, W) {}
+impl<H: Dim, W: Dim> PerAxis for (H, W) {
+    type Height = H;
+    type Width = W;
+
+    fn sizes(self) -> [usize; 2] {
+        [self.0.size(), self.1.size()]
+    }
+}
+
+/// One group, in a form that lets `cargo check` compare the channels of input and weight.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ungrouped;
+
+/// A number of groups: [`Ungrouped`] or any dimension.
+pub trait Groups: Copy + Send + Sync + 'static {
+    /// The number, if the type fixes it.
+    const COUNT: Option<usize>;
+
+    /// The number.
+    fn count(self) -> usize;
+}
+
+impl Groups for Ungrouped {
+    const COUNT: Option<usize> = Some(1);
+
+    fn count(self) -> usize {
+        1
+    }
+}
+
+impl<G: Dim> Groups for G {
+    const COUNT: Option<usize> = G::STATIC;
+
+    fn count(self) -> usize {
+        self.size()
+    }
+}
+
+/// The stride, padding, dilation and groups of a convolution.
+///
+/// Each setting is a `Const::<N>`, a `usize`, or a `(height, width)` pair. An output size is `Const`
+/// if the input's size, the kernel's and the settings along that axis all are, and `usize` otherwise.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let dev = Cpu::default();
+/// let images: Tensor<Rank4<2, 3, 32, 32>> = dev.zeros();
+/// let weight: Tensor<Rank4<8, 3, 3, 3>> = dev.zeros();
+///
+/// let halving = Conv::new().stride(Const::<2>).padding(Const::<1>);
+/// let _: Tensor<Rank4<2, 8, 16, 16>> = images.conv2d(&weight, None, halving);
+///
+/// let mixed = images.conv2d(&weight, None, Conv::new().dilation((Const::<2>, 5)));
+/// assert_eq!(mixed.shape(), (Const::<2>, Const::<8>, Const::<28>, 22));
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use = "each method returns new settings"]
+pub struct Conv<
+    Stride = Const<1>,
+    Padding = Const<0>,
+    Dilation = Const<1>,
+    Groups = Ungrouped,
+    OutputPadding = Const<0>,
+> {
+    stride: Stride,
+    padding: Padding,
+    dilation: Dilation,
+    groups: Groups,
+    output_padding: OutputPadding,
+}
+
+impl Conv {
+    /// Stride 1, no padding, no dilation and one group.
+    pub const fn new() -> Self {
+        Self {
+            stride: Const,
+            padding: Const,
+            dilation: Const,
+            groups: Ungrouped,
+            output_padding: Const,
+        }
+    }
+}
+
+impl<S, P, D, G, O> Conv<S, P, D, G, O> {
+    /// Sets the distance between windows.
+    pub fn stride<To: PerAxis>(self, stride: To) -> Conv<To, P, D, G, O> {
+        let Self { padding, dilation, groups, output_padding, .. } = self;
+        Conv { stride, padding, dilation, groups, output_padding }
+    }
+
+    /// Sets the zeros added at each end of the input. A transposed convolution cuts as many elements
+    /// from each end of its result.
+    pub fn padding<To: PerAxis>(self, padding: To) -> Conv<S, To, D, G, O> {
+        let Self { stride, dilation, groups, output_padding, .. } = self;
+        Conv { stride, padding, dilation, groups, output_padding }
+    }
+
+    /// Sets the distance between the elements of a window.
+    pub fn dilation<To: PerAxis>(self, dilation: To) -> Conv<S, P, To, G, O> {
+        let Self { stride, padding, groups, output_padding, .. } = self;
+        Conv { stride, padding, dilation, groups, output_padding }
+    }
+
+    /// Splits the channels of input and output into groups, each convolved by itself. As many groups
+    /// as channels make a depthwise convolution.
+    pub fn groups<To: Dim>(self, groups: To) -> Conv<S, P, D, To, O> {
+        let Self { stride, padding, dilation, output_padding, .. } = self;
+        Conv { stride, padding, dilation, groups, output_padding }
+    }
+
+    /// Lengthens the far end of a transposed convolution's result, to choose among the sizes that a
+    /// stride maps to the same one. It must be less than the stride or the dilation.
+    pub fn output_padding<To: PerAxis>(self, output_padding: To) -> Conv<S, P, D, G, To> {
+        let Self { stride, padding, dilation, groups, .. } = self;
+        Conv { stride, padding, dilation, groups, output_padding }
+    }
+}
+
+/// Any [`Conv`], as one type parameter.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not the settings of a convolution",
+    note = "start from `Conv::new()`, as in `Conv::new().stride(Const::<2>).padding(Const::<1>)`"
+)]
+pub trait ConvSettings: Sealed + Copy + Send + Sync + 'static {
+    /// The type of the stride.
+    type Stride: PerAxis;
+    /// The type of the padding.
+    type Padding: PerAxis;
+    /// The type of the dilation.
+    type Dilation: PerAxis;
+    /// The type of the number of groups.
+    type Groups: Groups;
+    /// The type of the output padding.
+    type OutputPadding: PerAxis;
+
+    #[doc(hidden)]
+    fn values(self) -> Values;
+}
+
+impl<S, P, D, G, O> Sealed for Conv<S, P, D, G, O> {}
+impl<S: PerAxis, P: PerAxis, D: PerAxis, G: Groups, O: PerAxis> ConvSettings
+    for Conv<S, P, D, G, O>
+{
+    type Stride = S;
+    type Padding = P;
+    type Dilation = D;
+    type Groups = G;
+    type OutputPadding = O;
+
+    fn values(self) -> Values {
+        Conv {
+            stride: self.stride.sizes(),
+            padding: self.padding.sizes(),
+            dilation: self.dilation.sizes(),
+            groups: self.groups.count(),
+            output_padding: self.output_padding.sizes(),
+        }
+    }
+}
+
+/// Settings with their types erased.
+pub type Values = Conv<[usize; 2], [usize; 2], [usize; 2], usize, [usize; 2]>;
+
+impl Values {
+    /// The stride, padding, dilation and output padding along an axis.
+    pub(super) fn along(&self, axis: usize) -> [usize; 4] {
+        [self.stride, self.padding, self.dilation, self.output_padding].map(|both| both[axis])
+    }
+
+    pub(super) fn group_count(&self) -> usize {
+        self.groups
+    }
+}
+
+pub(super) type Height<Setting> = <Setting as PerAxis>::Height;
+pub(super) type Width<Setting> = <Setting as PerAxis>::Width;
