@@ -1,16 +1,18 @@
 //! One tensor of a [`StateDict`](super::StateDict): in memory, or still in its file.
 
+use std::fmt::Display;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
 use tensure_kernels::cpu::Cpu;
 use tensure_kernels::host_io::{ByteOrder, Encoding};
-use tensure_kernels::{AnyDevice, DType, Device, Layout, Sizes};
+use tensure_kernels::{AnyDevice, DType, Device, Layout, MAX_RANK, Sizes};
 
 use super::disk::{io_error, within};
 use super::source::Bytes;
 use crate::error::{Error, Result};
+use crate::ops::elementwise::raw::cast;
 use crate::raw::RawTensor;
 
 #[derive(Clone)]
@@ -18,15 +20,39 @@ pub(super) enum Entry {
     Memory(RawTensor),
     Stored(Stored),
     /// Something that no tensor can hold. It spoils a file only for those who ask for it.
-    Unreadable(Error),
+    Unreadable {
+        path: Arc<Path>,
+        error: Error,
+    },
 }
 
 impl Entry {
+    pub fn unreadable(path: &Path, error: Error) -> Self {
+        Self::Unreadable { path: path.into(), error }
+    }
+
+    /// An array of a type that no tensor holds.
+    pub fn unsupported(path: &Path, kind: impl Display) -> Self {
+        Self::unreadable(path, error!(DType, "a tensor cannot hold its element type, {kind}"))
+    }
+
+    /// What `locate` finds, if a tensor can have so many axes.
+    pub fn unless_too_deep(
+        path: &Path,
+        rank: usize,
+        locate: impl FnOnce() -> Result<Stored>,
+    ) -> Result<Self> {
+        if rank <= MAX_RANK {
+            return locate().map(Self::Stored);
+        }
+        Ok(Self::unreadable(path, error!(Shape, "it has {rank} axes; the limit is {MAX_RANK}")))
+    }
+
     pub fn layout(&self) -> Result<&Layout> {
         match self {
             Self::Memory(raw) => Ok(raw.layout()),
             Self::Stored(stored) => Ok(&stored.layout),
-            Self::Unreadable(error) => Err(error.clone()),
+            Self::Unreadable { error, .. } => Err(error.clone()),
         }
     }
 
@@ -38,7 +64,7 @@ impl Entry {
         match self {
             Self::Memory(raw) => Ok(raw.dtype()),
             Self::Stored(stored) => Ok(stored.encoding.dtype()),
-            Self::Unreadable(error) => Err(error.clone()),
+            Self::Unreadable { error, .. } => Err(error.clone()),
         }
     }
 
@@ -47,7 +73,7 @@ impl Entry {
         match self {
             Self::Memory(raw) => *raw = raw.with_layout(layout),
             Self::Stored(stored) => stored.layout = layout,
-            Self::Unreadable(_) => {}
+            Self::Unreadable { .. } => {}
         }
     }
 
@@ -64,7 +90,11 @@ impl Entry {
     }
 
     pub fn path(&self) -> Option<&Path> {
-        if let Self::Stored(stored) = self { Some(stored.bytes.path()) } else { None }
+        match self {
+            Self::Memory(_) => None,
+            Self::Stored(stored) => Some(stored.bytes.path()),
+            Self::Unreadable { path, .. } => Some(path),
+        }
     }
 
     /// The elements as a whole buffer on `device`.
@@ -72,7 +102,7 @@ impl Entry {
         let raw = match self {
             Self::Memory(raw) => raw.clone(),
             Self::Stored(stored) => stored.read(device)?,
-            Self::Unreadable(error) => return Err(error.clone()),
+            Self::Unreadable { error, .. } => return Err(error.clone()),
         };
         // A tensor carries its device's random stream, so one from another handle is copied.
         let same_handle = std::ptr::eq(raw.device().random_stream(), device.random_stream());
@@ -81,8 +111,8 @@ impl Entry {
 
     /// [`read`](Self::read), converted to `dtype`.
     pub fn read_as(&self, dtype: DType, device: &AnyDevice) -> Result<RawTensor> {
-        ensure!(self.dtype()? == dtype, DType, "cannot convert {} to {dtype}", self.dtype()?);
-        self.read(device)
+        let raw = self.read(device)?;
+        if raw.dtype() == dtype { Ok(raw) } else { cast(&raw, dtype) }
     }
 
     /// The elements as one run on the CPU.
@@ -93,16 +123,16 @@ impl Entry {
         }
     }
 
-    /// Writes the elements in row-major order, little-endian.
-    pub fn write(&self, writer: &mut dyn Write) -> Result<()> {
-        let host = self.read_to_host()?;
+    /// Writes the elements in row-major order.
+    pub fn write(&self, name: &str, order: ByteOrder, writer: &mut dyn Write) -> Result<()> {
+        let host = self.named(name, Self::read_to_host)?;
         let bytes = host_bytes(&host)?;
-        if ByteOrder::NATIVE == ByteOrder::Little {
+        if order == ByteOrder::NATIVE {
             return writer.write_all(bytes).map_err(io_error);
         }
         bytes.chunks(1 << 16).try_for_each(|chunk| {
             let mut chunk = chunk.to_vec();
-            ByteOrder::Little.convert(host.dtype(), &mut chunk);
+            order.convert(host.dtype(), &mut chunk);
             writer.write_all(&chunk).map_err(io_error)
         })
     }

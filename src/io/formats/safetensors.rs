@@ -1,0 +1,175 @@
+//! The safetensors format: a length, a JSON header, and the elements of each tensor with no gaps.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::sync::Arc;
+
+use safetensors::Dtype;
+use safetensors::tensor::TensorInfo;
+use serde_json::{Map, Value, json};
+use tensure_kernels::host_io::{ByteOrder, Encoding};
+use tensure_kernels::{DType, Layout};
+
+use crate::error::Result;
+use crate::io::StateDict;
+use crate::io::disk::{io_error, within};
+use crate::io::entry::{Entry, Stored};
+use crate::io::source::{Bytes, Source, read_array, read_bytes};
+
+/// Room for about 100,000 tensors.
+const MAX_HEADER: u64 = 16 << 20;
+const METADATA: &str = "__metadata__";
+/// The format has no `Complex64`. Such a tensor is stored as `f64` with a last axis of 2, and this
+/// value lists their names.
+const PAIRS: &str = "tensure.complex64";
+
+const TYPES: [(Dtype, Encoding); 14] = [
+    (Dtype::F32, Encoding::Plain(DType::F32)),
+    (Dtype::F64, Encoding::Plain(DType::F64)),
+    (Dtype::F16, Encoding::Plain(DType::F16)),
+    (Dtype::BF16, Encoding::Plain(DType::BF16)),
+    (Dtype::I32, Encoding::Plain(DType::I32)),
+    (Dtype::I64, Encoding::Plain(DType::I64)),
+    (Dtype::U8, Encoding::Plain(DType::U8)),
+    (Dtype::BOOL, Encoding::Plain(DType::Bool)),
+    (Dtype::C64, Encoding::Plain(DType::Complex32)),
+    (Dtype::I8, Encoding::I8),
+    (Dtype::I16, Encoding::I16),
+    (Dtype::U16, Encoding::U16),
+    (Dtype::U32, Encoding::U32),
+    (Dtype::U64, Encoding::U64),
+];
+
+pub(in crate::io) fn read(source: &Arc<Source>) -> Result<StateDict> {
+    let (mut header, start) = read_header(source)?;
+    let malformed = |error| error!(Format, "its metadata is malformed: {error:.200}");
+    let metadata = header.remove(METADATA).unwrap_or_default();
+    let values: Option<BTreeMap<String, String>> =
+        serde_json::from_value(metadata).map_err(|error| malformed(error.to_string()))?;
+    let mut values = values.unwrap_or_default();
+    let pairs: BTreeSet<String> = serde_json::from_str(values.get(PAIRS).map_or("[]", |list| list))
+        .map_err(|error| malformed(error.to_string()))?;
+    values.remove(PAIRS);
+
+    let mut infos = Vec::new();
+    for (name, info) in header {
+        match serde_json::from_value::<TensorInfo>(info) {
+            Ok(info) => infos.push((name, info)),
+            Err(error) => bail!(Format, "`{name:.200}` is malformed: {:.200}", error.to_string()),
+        }
+    }
+    infos.sort_by_key(|(_, info)| info.data_offsets);
+
+    let (mut entries, mut end) = (BTreeMap::new(), start);
+    for (name, info) in infos {
+        let entry = next_entry(source, start, &mut end, &info, pairs.contains(&name))
+            .map_err(|error| within(format_args!("`{name:.200}`"), &error))?;
+        entries.insert(name, entry);
+    }
+    let extra = source.len() - end;
+    ensure!(extra == 0, Format, "its last {extra} bytes belong to no tensor");
+    Ok(StateDict { entries, values })
+}
+
+/// The header, and where the data starts.
+fn read_header(source: &Source) -> Result<(Map<String, Value>, u64)> {
+    let mut reader = source.at(0);
+    let len = u64::from_le_bytes(read_array(&mut reader)?);
+    ensure!(len <= MAX_HEADER, Format, "its header claims {len} bytes; the limit is {MAX_HEADER}");
+    let text = read_bytes(&mut reader, len).map_err(|error| within("its header", &error))?;
+    match serde_json::from_slice(&text) {
+        Ok(header) => Ok((header, 8 + len)),
+        Err(error) => bail!(Format, "its header is not a JSON object: {error}"),
+    }
+}
+
+/// The tensor that should begin at `end`, which moves past it. Its offsets count from `start`.
+fn next_entry(
+    source: &Arc<Source>,
+    start: u64,
+    end: &mut u64,
+    info: &TensorInfo,
+    is_pairs: bool,
+) -> Result<Entry> {
+    let (from, to) = (info.data_offsets.0 as u64, info.data_offsets.1 as u64);
+    let (expected, available) = (*end - start, source.len() - start);
+    ensure!(
+        from == expected && from <= to,
+        Format,
+        "its offsets are {from}..{to}, but must run on from {expected} with no gap or overlap"
+    );
+    ensure!(
+        to <= available,
+        Format,
+        "the file is truncated: the tensor ends at byte {to} of the data, which has {available}"
+    );
+    *end = start + to;
+
+    let known = TYPES.iter().find(|(dtype, _)| *dtype == info.dtype);
+    let (encoding, sizes) = match (known, info.shape.split_last()) {
+        (_, Some((2, sizes))) if is_pairs && info.dtype == Dtype::F64 => {
+            (Encoding::Plain(DType::Complex64), sizes)
+        }
+        (Some(&(_, encoding)), _) => (encoding, &info.shape[..]),
+        (None, _) => return Ok(Entry::unsupported(source.path(), info.dtype)),
+    };
+    Entry::unless_too_deep(source.path(), sizes.len(), || {
+        let layout = Layout::dense(sizes).map_err(|error| error!(Format, "{error}"))?;
+        let needed = layout.len() as u128 * encoding.size() as u128;
+        ensure!(
+            needed == (to - from).into(),
+            Format,
+            "shape {} of {} takes {needed} bytes, but its offsets span {}",
+            layout.sizes(),
+            info.dtype,
+            to - from
+        );
+        Stored::new(source.clone(), start + from, (encoding, ByteOrder::Little), layout)
+    })
+}
+
+/// Writes wide element types first, so that every tensor is aligned, and otherwise goes by name.
+pub(in crate::io) fn write(state: &StateDict, writer: &mut dyn Write) -> Result<()> {
+    let mut order = Vec::new();
+    for (name, entry) in &state.entries {
+        ensure!(name != METADATA, Argument, "safetensors reserves the name `{METADATA}`");
+        order.push((name, entry, entry.named(name, Entry::dtype)?));
+    }
+    order.sort_by_key(|(.., dtype)| Reverse(dtype.size()));
+
+    let (mut header, mut pairs, mut offset) = (Map::new(), Vec::new(), 0usize);
+    for &(name, entry, dtype) in &order {
+        let layout = entry.layout()?;
+        let mut shape = layout.sizes().to_vec();
+        let known = TYPES.iter().find(|(_, encoding)| *encoding == Encoding::Plain(dtype));
+        if dtype == DType::Complex64 {
+            shape.push(2);
+            pairs.push(name);
+        }
+        let end = layout.len().checked_mul(dtype.size()).and_then(|len| len.checked_add(offset));
+        let end = end.ok_or_else(|| error!(Memory, "`{name}` has too many bytes to count"))?;
+        let dtype = known.map_or(Dtype::F64, |&(dtype, _)| dtype);
+        header
+            .insert(name.clone(), json!(TensorInfo { dtype, shape, data_offsets: (offset, end) }));
+        offset = end;
+    }
+    let mut values = state.values.clone();
+    ensure!(!values.contains_key(PAIRS), Argument, "the value's name `{PAIRS}` is reserved");
+    if !pairs.is_empty() {
+        values.insert(PAIRS.into(), json!(pairs).to_string());
+    }
+    if !values.is_empty() {
+        header.insert(METADATA.into(), json!(values));
+    }
+
+    let mut text = Value::Object(header).to_string().into_bytes();
+    text.resize(text.len().next_multiple_of(8), b' ');
+    let len = text.len() as u64;
+    ensure!(len <= MAX_HEADER, Argument, "the header takes {len} bytes; the limit is {MAX_HEADER}");
+    writer
+        .write_all(&len.to_le_bytes())
+        .and_then(|()| writer.write_all(&text))
+        .map_err(io_error)?;
+    order.iter().try_for_each(|(name, entry, _)| entry.write(name, ByteOrder::Little, writer))
+}
