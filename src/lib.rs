@@ -31,7 +31,7 @@ pub use ops::{
     einsum::{einsum, try_einsum},
     shape::s,
 };
-pub use tensor::{ArrayShape, GhostTensor, HasGhost, HasShape, Tensor, TensorData};
+pub use tensor::{ArrayShape, GhostTensor, HasGhost, HasRank, HasShape, Iter, Tensor, TensorData};
 pub use tensure_kernels::cpu::Cpu;
 #[cfg(feature = "opencl")]
 pub use tensure_kernels::opencl::{self, OpenCl};
@@ -51,7 +51,7 @@ pub mod kernels {
     pub use tensure_kernels::traits::{
         AttentionKernel, ConcatAlongKernel, ConvKernel, ElementwiseKernel, IndexKernel,
         MatMulKernel, MemoryKernel, OptimizerKernel, PoolKernel, RandomKernel, ReduceKernel,
-        SliceKernel,
+        SequenceKernel, SliceKernel,
     };
 }
 

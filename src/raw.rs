@@ -220,6 +220,14 @@ impl RawTensor {
         Self::dense(self.device().download(self.view()?)?, self.sizes())
     }
 
+    /// The elements in row-major order, whatever their type. For printing and checking, not for speed.
+    pub fn to_scalars(&self) -> Result<Vec<Scalar>> {
+        let host = self.to_host()?;
+        Ok(
+            with_element!(host.dtype(), E => host.as_slice::<E>()?.iter().map(|value| value.to_scalar()).collect()),
+        )
+    }
+
     /// The elements of a tensor from [`to_host`](Self::to_host).
     pub fn as_slice<E: Element>(&self) -> Result<&[E]> {
         debug_assert!(self.layout.is_contiguous());

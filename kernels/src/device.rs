@@ -13,6 +13,7 @@ pub trait Backend:
     + SliceKernel
     + ConcatAlongKernel
     + RandomKernel
+    + SequenceKernel
     + ElementwiseKernel
     + ReduceKernel
     + MatMulKernel

@@ -21,8 +21,8 @@ pub fn derive_module(input: TokenStream) -> TokenStream {
 /// Gives a `try_` method its panicking twin. For use inside `tensure` only.
 #[doc(hidden)]
 #[proc_macro_attribute]
-pub fn operation(_: TokenStream, item: TokenStream) -> TokenStream {
-    expand(operation::twins(item.into()))
+pub fn operation(label: TokenStream, item: TokenStream) -> TokenStream {
+    expand(operation::twins(label.into(), item.into()))
 }
 
 /// Describes a slice, one entry to an axis.

@@ -1,46 +1,121 @@
-//! `#[derive(Module)]`: visits a struct's fields under their names.
+//! `#[derive(Module)]`: visits a struct's fields under their names, and converts it field by field.
 
-use proc_macro2::TokenStream;
-use quote::{quote, quote_spanned};
-use syn::{Data, DeriveInput, Field, Member, spanned::Spanned};
+mod conversion;
+
+use proc_macro2::{TokenStream, TokenTree};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Attribute, Data, DeriveInput, Generics, Ident, LitStr, Member, Type};
+
+/// A struct as the derive sees it.
+struct Model {
+    name: Ident,
+    generics: Generics,
+    fields: Vec<Field>,
+    stateless: bool,
+}
+
+struct Field {
+    member: Member,
+    ty: Type,
+    options: Options,
+}
+
+/// What `#[module(..)]` says.
+#[derive(Default)]
+struct Options {
+    skip: bool,
+    stateless: bool,
+    rename: Option<String>,
+}
 
 pub fn derive(input: TokenStream) -> syn::Result<TokenStream> {
-    let DeriveInput { ident, generics, data, .. } = syn::parse2(input)?;
+    let DeriveInput { ident, generics, data, attrs, .. } = syn::parse2(input)?;
     let Data::Struct(data) = data else {
         return Err(syn::Error::new(ident.span(), "`Module` can be derived for structs only"));
     };
-    let mut visits = Vec::new();
-    for (field, member) in data.fields.iter().zip(data.fields.members()) {
-        if is_skipped(field)? {
-            continue;
-        }
-        let name = match &member {
+    let field = |(field, member): (&syn::Field, Member)| {
+        Ok(Field {
+            member,
+            ty: field.ty.clone(),
+            options: options(&field.attrs, &["skip", "rename"])?,
+        })
+    };
+    let fields = data
+        .fields
+        .iter()
+        .zip(data.fields.members())
+        .map(field)
+        .collect::<syn::Result<Vec<_>>>()?;
+    let stateless = options(&attrs, &["stateless"])?.stateless || fields.is_empty();
+    let model = Model { name: ident, generics, fields, stateless };
+    Ok([visit(&model), conversion::implement(&model)].into_iter().collect())
+}
+
+fn visit(model: &Model) -> TokenStream {
+    let visited = || model.fields.iter().filter(|field| !field.options.skip);
+    let visits = visited().map(|Field { member, ty, options }| {
+        let name = options.rename.clone().unwrap_or_else(|| match member {
             Member::Named(name) => name.to_string().trim_start_matches("r#").to_owned(),
             Member::Unnamed(position) => position.index.to_string(),
-        };
-        let ty = &field.ty;
-        let child = quote!(visitor.child);
-        visits.push(quote_spanned!(ty.span()=> #child::<#ty>(#name, &self.#member);));
+        });
+        let (visitor, this) = (quote!(visitor), quote!(self));
+        quote_spanned!(ty.span()=> #visitor.child::<#ty>(#name, &#this.#member);)
+    });
+    let mut generics = model.generics.clone();
+    for Field { ty, .. } in visited().filter(|field| model.needs_bound(&field.ty)) {
+        generics.make_where_clause().predicates.push(syn::parse_quote!(#ty: ::tensure::nn::Module));
     }
-    let (parameters, arguments, bounds) = generics.split_for_impl();
-    Ok(quote! {
+    let (name, (parameters, arguments, bounds)) = (&model.name, generics.split_for_impl());
+    quote! {
         #[automatically_derived]
-        impl #parameters ::tensure::nn::Module for #ident #arguments #bounds {
+        impl #parameters ::tensure::nn::Module for #name #arguments #bounds {
             fn visit(&self, visitor: &mut ::tensure::nn::Visitor<'_>) {
                 #(#visits)*
             }
         }
+    }
+}
+
+impl Model {
+    /// Whether a field's type depends on a type parameter. A bound on a recursive one would loop.
+    fn needs_bound(&self, ty: &Type) -> bool {
+        let generic = self
+            .generics
+            .type_params()
+            .any(|p| mentions(ty.to_token_stream(), &p.ident.to_string()));
+        generic && !self.is_recursive(ty)
+    }
+
+    fn is_recursive(&self, ty: &Type) -> bool {
+        [self.name.to_string().as_str(), "Self"]
+            .iter()
+            .any(|name| mentions(ty.to_token_stream(), name))
+    }
+}
+
+fn mentions(tokens: TokenStream, name: &str) -> bool {
+    tokens.into_iter().any(|token| match token {
+        TokenTree::Ident(ident) => ident == name,
+        TokenTree::Group(group) => mentions(group.stream(), name),
+        _ => false,
     })
 }
 
-/// Whether the field is marked `#[module(skip)]`.
-fn is_skipped(field: &Field) -> syn::Result<bool> {
-    let mut skipped = false;
-    for attribute in field.attrs.iter().filter(|a| a.path().is_ident("module")) {
+fn options(attributes: &[Attribute], allowed: &[&str]) -> syn::Result<Options> {
+    let mut options = Options::default();
+    for attribute in attributes.iter().filter(|a| a.path().is_ident("module")) {
         attribute.parse_nested_meta(|meta| {
-            skipped = meta.path.is_ident("skip");
-            if skipped { Ok(()) } else { Err(meta.error("expected `#[module(skip)]`")) }
+            match allowed.iter().find(|name| meta.path.is_ident(name)) {
+                Some(&"skip") => options.skip = true,
+                Some(&"stateless") => options.stateless = true,
+                Some(_) => options.rename = Some(meta.value()?.parse::<LitStr>()?.value()),
+                None => {
+                    return Err(meta.error(format!("expected `{}` here", allowed.join("` or `"))));
+                }
+            }
+            Ok(())
         })?;
     }
-    Ok(skipped)
+    Ok(options)
 }

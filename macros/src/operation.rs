@@ -6,16 +6,17 @@ use syn::{Expr, GenericArgument, ImplItemFn, PathArguments, ReturnType, Stmt, Ty
 
 /// Expands `fn try_name(..) -> Result<T>` to itself and to `fn name(..) -> T`.
 ///
-/// Both forms put the operation's name on an error. The docs go to the plain form. Each form has
+/// Both forms put the operation's name, or else `label`, on an error. The docs go to the plain form. Each form has
 /// its own copy of the body, with leading `const` blocks kept outside the closure, so that a
 /// failed build-time check points at the user's call and not into the library.
-pub fn twins(item: TokenStream) -> syn::Result<TokenStream> {
+pub fn twins(label: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
     let ImplItemFn { attrs, vis, sig, block, .. } = syn::parse2(item)?;
     let try_name = sig.ident.to_string();
     let (Some(name), Some(value)) = (try_name.strip_prefix("try_"), ok_type(&sig.output)) else {
         let message = "an operation is written as `fn try_name(..) -> Result<T>`";
         return Err(syn::Error::new_spanned(&sig, message));
     };
+    let label = if label.is_empty() { quote!(#name) } else { label };
     let mut plain = sig.clone();
     plain.ident = format_ident!("{name}", span = sig.ident.span());
     plain.output = syn::parse_quote!(-> #value);
@@ -23,9 +24,11 @@ pub fn twins(item: TokenStream) -> syn::Result<TokenStream> {
     let is_check = |statement: &&Stmt| matches!(statement, Stmt::Expr(Expr::Const(_), _));
     let (checks, body) = block.stmts.split_at(block.stmts.iter().take_while(is_check).count());
     let (docs, attrs): (Vec<_>, Vec<_>) = attrs.iter().partition(|a| a.path().is_ident("doc"));
+    let is_member = sig.receiver().is_some() || quote!(#value).to_string().contains("Self");
+    let scope = if is_member { "Self::" } else { "" };
     let panics =
-        format!(" Where [`{try_name}`](Self::{try_name}) returns an error, with the same text.");
-    let try_doc = format!(" [`{name}`](Self::{name}), returning an error in place of a panic.");
+        format!(" Where [`{try_name}`]({scope}{try_name}()) returns an error, with the same text.");
+    let try_doc = format!(" [`{name}`]({scope}{name}()), returning an error in place of a panic.");
     Ok(quote! {
         #(#docs)*
         ///
@@ -35,14 +38,14 @@ pub fn twins(item: TokenStream) -> syn::Result<TokenStream> {
         #[track_caller]
         #vis #plain {
             #(#checks)*
-            crate::error::or_panic(crate::error::named(#name, || { #(#body)* }))
+            crate::error::or_panic(crate::error::named(#label, || { #(#body)* }))
         }
 
         #[doc = #try_doc]
         #(#attrs)*
         #vis #sig {
             #(#checks)*
-            crate::error::named(#name, || { #(#body)* })
+            crate::error::named(#label, || { #(#body)* })
         }
     })
 }

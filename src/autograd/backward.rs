@@ -107,16 +107,41 @@ impl<'a> Inputs<'a> {
         self.walk.add(edge, gradient)
     }
 
-    /// Adds to one region of an input's gradient. `region` is a view of the input's dense layout.
+    /// Adds to one region of an input's gradient, at a cost that follows the region's size once the
+    /// input has a gradient. `region` is a view of the input's dense layout.
     pub fn add_region(
         &mut self,
         input: usize,
         region: &Layout,
         gradient: &RawTensor,
     ) -> Result<()> {
-        if let Some(edge) = &self.edges[input]
-            && self.walk.gradients.add_region(&edge.ghost, region, gradient)?
-        {
+        self.change(input, |sum, first| {
+            if first {
+                sum.write_region(region, gradient)
+            } else {
+                sum.add_region(region, gradient)
+            }
+        })
+    }
+
+    /// Lets `add` add to an input's gradient so far, which is zeros if it has none.
+    pub fn update(
+        &mut self,
+        input: usize,
+        add: impl FnOnce(&mut RawTensor) -> Result<()>,
+    ) -> Result<()> {
+        self.change(input, |sum, _| add(sum))
+    }
+
+    fn change(
+        &mut self,
+        input: usize,
+        change: impl FnOnce(&mut RawTensor, bool) -> Result<()>,
+    ) -> Result<()> {
+        let Some(edge) = &self.edges[input] else { return Ok(()) };
+        let (sum, first) = self.walk.gradients.so_far(&edge.ghost)?;
+        change(sum, first)?;
+        if first {
             self.walk.enqueue(edge);
         }
         Ok(())

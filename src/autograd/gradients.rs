@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::fmt;
 
-use tensure_kernels::{Layout, Scalar};
+use tensure_kernels::Scalar;
 
 use super::ghost::IdMap;
 use super::{Ghost, Id};
@@ -52,22 +52,25 @@ impl Gradients {
         }
     }
 
-    /// Adds to one region of a tensor's gradient, at a cost that follows the region's size once the
-    /// tensor has a gradient. Returns whether this is its first.
-    pub(super) fn add_region(
-        &mut self,
-        ghost: &Ghost,
-        region: &Layout,
-        gradient: &RawTensor,
-    ) -> Result<bool> {
-        match self.0.entry(ghost.id) {
-            Entry::Occupied(mut sum) => sum.get_mut().add_region(region, gradient).map(|()| false),
-            Entry::Vacant(place) => {
-                let zeros =
-                    RawTensor::full(&ghost.device, ghost.dtype, &ghost.sizes, Scalar::ZERO)?;
-                place.insert(zeros).write_region(region, gradient).map(|()| true)
-            }
-        }
+    /// A tensor's gradient so far, zeros if it has none, and whether it had none.
+    pub(super) fn so_far(&mut self, ghost: &Ghost) -> Result<(&mut RawTensor, bool)> {
+        Ok(match self.0.entry(ghost.id) {
+            Entry::Occupied(sum) => (sum.into_mut(), false),
+            Entry::Vacant(place) => (
+                place.insert(RawTensor::full(
+                    &ghost.device,
+                    ghost.dtype,
+                    &ghost.sizes,
+                    Scalar::ZERO,
+                )?),
+                true,
+            ),
+        })
+    }
+
+    /// Puts a clipped or averaged gradient in the place of the one that it was made from.
+    pub(crate) fn replace(&mut self, id: Id, gradient: RawTensor) {
+        self.0.insert(id, gradient);
     }
 
     /// Adds every gradient of `other` to this store.

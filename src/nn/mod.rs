@@ -1,3 +1,66 @@
-//! This module.
+//! Layers, and the parts that models are made of.
+//!
+//! A model is a struct of layers with `#[derive(Module)]`, and a `forward` whose signature says the
+//! shapes.
+//!
+//! ```
+//! use tensure::prelude::*;
+//!
+//! #[derive(Clone, Module)]
+//! struct Net {
+//!     hidden: Linear<4, 8>,
+//!     output: Linear<8, 3>,
+//! }
+//!
+//! impl Net {
+//!     fn forward<B: Dim>(&self, x: &Tensor<(B, Const<4>)>) -> Tensor<(B, Const<3>)> {
+//!         self.output.forward(&self.hidden.forward(x).relu())
+//!     }
+//! }
+//!
+//! let dev = Cpu::default();
+//! let net = Net { hidden: Linear::new(&dev), output: Linear::new(&dev) };
+//! assert_eq!(net.forward(&dev.zeros_like((5, Const))).sizes(), [5, 3]);
+//! assert_eq!(net.parameter_count(), 67);
+//! ```
 
-pub(crate) mod prelude {}
+mod containers;
+mod convert;
+mod forward;
+mod layers;
+mod mode;
+mod module;
+mod named;
+mod param;
+mod slot;
+mod summary;
+mod visitor;
+
+pub use containers::Constant;
+pub use convert::{Carry, Conversion, FromModule, WithDevice, WithDtype};
+pub use forward::Forward;
+pub use layers::*;
+pub use mode::Mode;
+pub use module::Module;
+pub use named::NamedParam;
+pub(crate) use named::named_slots;
+pub use param::{Buffer, Param};
+pub(crate) use slot::{Role, Slot};
+pub use summary::Summary;
+/// Implements [`Module`](trait@Module) for a struct whose fields are modules.
+///
+/// Fields can be layers, [`Param`]s, [`Buffer`]s, other modules, and tuples, arrays, `Vec`s,
+/// `Option`s, `Box`es and `Arc`s of them. Numbers, strings and [`Constant`]s are carried along.
+/// Mark any other field `#[module(skip)]`. A field is saved under its name, or under another with
+/// `#[module(rename = "name")]`; the empty name puts its parts directly under the struct.
+///
+/// The struct gets `to_device` if it has a type parameter bound by `Device`, and `to_dtype` if it
+/// has one bound by `Float`; a parameter bound by `Module` gives both. A struct with no weights
+/// that should pass through both unchanged, as in a chain, takes `#[module(stateless)]`.
+pub use tensure_macros::Module;
+pub use visitor::Visitor;
+
+pub(crate) mod prelude {
+    pub use super::layers::prelude::*;
+    pub use super::{Buffer, Forward, Module, Param};
+}

@@ -6,6 +6,7 @@
 pub(crate) mod attention;
 pub(crate) mod conv;
 pub(crate) mod create;
+mod custom;
 mod device;
 pub(crate) mod einsum;
 pub(crate) mod elementwise;
@@ -19,6 +20,9 @@ pub(crate) mod view;
 pub use attention::public::*;
 pub use conv::public::*;
 pub use create::public::*;
+pub use custom::{
+    Operands, checkpointed, custom_op, gradcheck, gradcheck_within, try_checkpointed, try_custom_op,
+};
 pub use einsum::public::*;
 pub use elementwise::public::*;
 pub use indexing::public::*;

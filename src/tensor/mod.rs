@@ -3,6 +3,10 @@
 mod arrays;
 mod format;
 mod gradient;
+mod iter;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+mod par_iter;
 mod read;
 
 use std::fmt;
@@ -15,6 +19,7 @@ use tensure_shapes::{DynShape, Shape};
 
 pub use arrays::{ArrayShape, TensorData};
 pub use gradient::{GhostTensor, HasGhost};
+pub use iter::{HasRank, Iter};
 
 use crate::autograd::Var;
 use crate::error::Result;

@@ -17,10 +17,8 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
     /// ```
     #[operation]
     pub fn try_to_vec(&self) -> Result<Vec<E>> {
-        let (mut elements, count) = (Vec::new(), self.numel());
-        if elements.try_reserve_exact(count).is_err() {
-            bail!(Memory, "cannot allocate a Vec of {count} elements of {}", E::DTYPE);
-        }
+        let mut elements = Vec::new();
+        reserve(&mut elements, self.numel())?;
         elements.extend_from_slice(self.var.to_host()?.as_slice()?);
         Ok(elements)
     }
@@ -52,4 +50,10 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
         ensure!(count == 1, Shape, "shape {} has {count} elements, not one", self.var.sizes());
         Ok(self.var.to_host()?.as_slice()?[0])
     }
+}
+
+pub(super) fn reserve<E: Element>(elements: &mut Vec<E>, count: usize) -> Result<()> {
+    elements
+        .try_reserve_exact(count)
+        .map_err(|_| error!(Memory, "cannot allocate a Vec of {count} elements of {}", E::DTYPE))
 }

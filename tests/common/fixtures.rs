@@ -25,7 +25,7 @@ pub fn check_values<S: Shape, E: Element, D: Device>(
 }
 
 /// Checks an operation's values, and the gradients of the inputs that `run` took with
-/// [`Case::input`], under a non-uniform upstream gradient.
+/// [`Case::input`], under a non-uniform upstream gradient; then again with each input used twice.
 pub fn check<S: Shape, E: Differentiable, D: Device>(
     dev: &D,
     family: &str,
@@ -38,6 +38,10 @@ pub fn check<S: Shape, E: Differentiable, D: Device>(
         assert!(!case.traced.is_empty(), "{operation} took no input with `Case::input`");
         let gradients = result.backward_with(&case.tensor(&case.json["upstream"]));
         case.compare_gradients(&gradients, 1.0);
+
+        let twice = run(&mut case) + run(&mut case);
+        let gradients = twice.backward_with(&case.tensor(&case.json["upstream"]));
+        case.compare_gradients(&gradients, 2.0);
     }
 }
 
@@ -142,7 +146,7 @@ impl<D: Device> Case<D> {
             } else {
                 Scalar::Complex(value.real() * times, value.imag() * times)
             };
-            tensure_kernels::with_element!(observed.dtype, E => E::from_scalar(value).to_scalar())
+            value.rounded_to(observed.dtype)
         };
         let values: Vec<_> = values.into_iter().map(stored).collect();
         let slack = self.json["slack"].as_f64().unwrap_or(1.0) * times;

@@ -17,6 +17,7 @@ mod parallel;
 mod pooling;
 mod random;
 mod reduce;
+mod sequence;
 
 use std::fmt;
 use std::sync::Arc;

@@ -53,7 +53,42 @@ fn apply<T: Element + Float>(update: &Update, step: Step<'_>) -> Result<()> {
                 },
             )
         }
+        Update::RmsProp { rate, alpha, eps, decay, momentum, centered } => {
+            let numbers = [rate, alpha, 1.0 - alpha, eps, decay, momentum].map(number);
+            match (centered, momentum != 0.0) {
+                (false, false) => rms_prop::<T, 1, false>(step, numbers),
+                (false, true) => rms_prop::<T, 2, false>(step, numbers),
+                (true, false) => rms_prop::<T, 2, true>(step, numbers),
+                (true, true) => rms_prop::<T, 3, true>(step, numbers),
+            }
+        }
     }
+}
+
+fn rms_prop<T: Element + Float, const N: usize, const CENTERED: bool>(
+    step: Step<'_>,
+    numbers: [T; 6],
+) -> Result<()> {
+    let [rate, keep, add, eps, decay, momentum] = numbers;
+    sweep(
+        step,
+        #[inline(always)]
+        move |w, g, mut states: [T; N]| {
+            let g = penalised(g, decay, w);
+            states[0] = flushed(keep * states[0] + add * g * g);
+            let mut spread = states[0];
+            if let (true, [_, mean, ..]) = (CENTERED, states.as_mut_slice()) {
+                *mean = flushed(*mean + add * (g - *mean));
+                spread = spread - *mean * *mean;
+            }
+            let mut change = g / (spread.sqrt() + eps);
+            if let Some(velocity) = states.get_mut(1 + usize::from(CENTERED)) {
+                change = flushed(momentum * *velocity + change);
+                *velocity = change;
+            }
+            (w - rate * change, states)
+        },
+    )
 }
 
 /// Without a penalty, an infinite weight must not make its gradient NaN.
@@ -75,7 +110,7 @@ fn sweep<T: Element, const N: usize>(
     let gradient = step.gradient.host::<T>()?;
     let previous = step.previous.map(|buffer| buffer.host::<T>()).transpose()?;
     let states = step.states.iter_mut().map(|state| state.host_mut().map(Disjoint::new));
-    let states = states.collect::<Result<smallvec::SmallVec<[_; 2]>>>()?;
+    let states = states.collect::<Result<smallvec::SmallVec<[_; 3]>>>()?;
     parallel::for_each_chunk(step.weight.host_mut::<T>()?, GRAIN / 2, |start, weight| {
         let range = start..start + weight.len();
         if let Some(previous) = previous {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Layout, MAX_RANK};
+use super::{Layout, MAX_RANK, Sizes};
 
 impl Layout {
     /// Where the element with this row-major position lies in the buffer.
@@ -14,6 +14,13 @@ impl Layout {
             position /= size;
         }
         offset
+    }
+
+    /// The index of the element with this row-major position.
+    pub fn index_at(&self, position: usize) -> Sizes {
+        let mut index = self.sizes;
+        index.copy_from_slice(&self.index_of(position)[..self.rank()]);
+        index
     }
 
     /// The stride of the last axis; 1 for a scalar.

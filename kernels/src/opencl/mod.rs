@@ -22,6 +22,7 @@ mod queue;
 mod random;
 mod reduce;
 mod runtime;
+mod sequence;
 
 use std::fmt;
 use std::sync::Arc;

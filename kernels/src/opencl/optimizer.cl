@@ -60,3 +60,22 @@ kernel void step_adam(STEP_PARAMETERS, global Real *restrict first, global Real 
         weight[i] = shrink * w - rate * m / (sqrt(v) * scale + eps);
     }
 }
+
+// `mean` and `velocity` are null where the rule keeps no such state.
+kernel void step_rmsprop(STEP_PARAMETERS, global Real *restrict square, global Real *restrict mean,
+                         global Real *restrict velocity, Real rate, Real keep, Real add, Real eps,
+                         Real decay, Real momentum, int centered) {
+    EACH_ELEMENT(i) {
+        const Real w = OLD_WEIGHT[i], g = penalised(gradient[i], decay, w);
+        Real v = flushed(keep * square[i] + add * g * g);
+        square[i] = v;
+        if (centered) {
+            const Real m = flushed(mean[i] + add * (g - mean[i]));
+            mean[i] = m;
+            v -= m * m;
+        }
+        Real change = g / (sqrt(v) + eps);
+        if (momentum != 0) velocity[i] = change = flushed(momentum * velocity[i] + change);
+        weight[i] = w - rate * change;
+    }
+}

@@ -39,6 +39,12 @@ impl OptimizerKernel for OpenCl {
                 let numbers = [rate, 1.0 - first, second, 1.0 - second, scale, eps, decay, shrink];
                 launch("step_adam", &[&step.states[0], &step.states[1], &numbers.map(number)])
             }
+            Update::RmsProp { rate, alpha, eps, decay, momentum, centered } => {
+                let mean = step.states.get(1).filter(|_| centered);
+                let velocity = step.states.last().filter(|_| momentum != 0.0);
+                let numbers = [rate, alpha, 1.0 - alpha, eps, decay, momentum].map(number);
+                launch("step_rmsprop", &[&step.states[0], &mean, &velocity, &numbers, &centered])
+            }
         }
     }
 }

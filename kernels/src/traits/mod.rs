@@ -13,6 +13,7 @@ mod optimizer;
 mod pooling;
 mod random;
 mod reduce;
+mod sequence;
 
 pub use attention::*;
 pub use conv::*;
@@ -24,3 +25,4 @@ pub use optimizer::*;
 pub use pooling::*;
 pub use random::*;
 pub use reduce::*;
+pub use sequence::*;

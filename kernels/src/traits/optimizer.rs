@@ -4,6 +4,9 @@ use crate::sealed::Sealed;
 use crate::{Buffer, Result};
 
 /// One step's rule, with `w` the weight and `g` its gradient.
+///
+/// A state that falls below the least normal number becomes zero, since arithmetic on subnormals
+/// is many times slower on some processors.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Update {
     /// `g += decay * w`. With momentum, which takes one state `b`: `b = momentum * b + g`, and then
@@ -20,9 +23,6 @@ pub enum Update {
     },
     /// Takes two states, `m` and `v`: `g += decay * w`; `m += (1 - betas[0]) * (g - m)`;
     /// `v = betas[1] * v + (1 - betas[1]) * g²`; `w = shrink * w - rate * m / (sqrt(v) * scale + eps)`.
-    ///
-    /// A state that falls below the least normal number becomes zero, since arithmetic on
-    /// subnormals is many times slower on some processors.
     Adam {
         /// The learning rate over the first moment's bias correction.
         rate: f64,
@@ -37,6 +37,23 @@ pub enum Update {
         /// What decoupled weight decay leaves of the weight.
         shrink: f64,
     },
+    /// Takes a state `v`, then `m` if `centered`, then `b` with momentum: `g += decay * w`;
+    /// `v = alpha * v + (1 - alpha) * g²`; `m += (1 - alpha) * (g - m)`;
+    /// `b = momentum * b + g / (sqrt(v - m²) + eps)`; `w -= rate * b`.
+    RmsProp {
+        /// The learning rate.
+        rate: f64,
+        /// How slowly the averages move.
+        alpha: f64,
+        /// Keeps the divisor above zero.
+        eps: f64,
+        /// The L2 penalty.
+        decay: f64,
+        /// Zero for none.
+        momentum: f64,
+        /// Whether to divide by the gradient's deviation in place of its root mean square.
+        centered: bool,
+    },
 }
 
 impl Update {
@@ -45,6 +62,9 @@ impl Update {
         match self {
             Self::Sgd { momentum, .. } => usize::from(*momentum != 0.0),
             Self::Adam { .. } => 2,
+            Self::RmsProp { momentum, centered, .. } => {
+                1 + usize::from(*centered) + usize::from(*momentum != 0.0)
+            }
         }
     }
 }

@@ -1,9 +1,18 @@
 //! Making tensors. These are methods of every device.
 
+mod distributions;
+mod random;
+mod sequences;
 mod values;
 
 pub(crate) mod public {
-    pub use super::values::Create;
+    pub use super::distributions::Distribution;
+    pub use super::prelude::*;
 }
 
-pub(crate) use public as prelude;
+pub(crate) mod prelude {
+    pub use super::distributions::{Bernoulli, Normal, Uniform};
+    pub use super::random::Sample;
+    pub use super::sequences::Sequences;
+    pub use super::values::Create;
+}

@@ -4,7 +4,7 @@ mod numbers;
 
 use std::fmt::{self, Debug, Display, Formatter, Write};
 
-use tensure_kernels::{Element, Scalar, with_element};
+use tensure_kernels::Scalar;
 
 use super::Tensor;
 use crate::error::Result;
@@ -83,10 +83,7 @@ fn shown_values(tensor: &RawTensor, shortened: bool) -> Result<Vec<Scalar>> {
             shown.write_region(&to, &tensor.with_layout(from))?;
         }
     }
-    let host = shown.to_host()?;
-    Ok(
-        with_element!(host.dtype(), E => host.as_slice::<E>()?.iter().map(|value| value.to_scalar()).collect()),
-    )
+    shown.to_scalars()
 }
 
 struct Page<'a> {

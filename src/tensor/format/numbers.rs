@@ -1,6 +1,6 @@
 //! Spelling a tensor's numbers so that their points line up.
 
-use tensure_kernels::{DType, Element, Scalar, with_element};
+use tensure_kernels::{DType, Scalar};
 
 /// The most digits after the point, unless a precision is given.
 const DIGITS: usize = 8;
@@ -43,7 +43,7 @@ fn padded(words: Vec<String>) -> Vec<String> {
 
 /// The number with the fewest digits that is `x` in `dtype`: 0.1, not 0.10000000149.
 fn shortest(x: f64, dtype: DType) -> f64 {
-    let stored = |y| with_element!(dtype, E => E::from_scalar(Scalar::Float(y)).to_scalar().real());
+    let stored = |y| Scalar::Float(y).rounded_to(dtype).real();
     let rounded = (0..17).filter_map(|digits| format!("{x:.digits$e}").parse().ok());
     rounded.into_iter().find(|&y| stored(y) == x).unwrap_or(x)
 }

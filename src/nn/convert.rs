@@ -1,0 +1,114 @@
+//! Rebuilding a module with other types, for `to_device` and `to_dtype`.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tensure_kernels::{AnyDevice, DType, Device, Element, Float};
+
+use super::slot::{Handle, Slot};
+use crate::autograd::Id;
+use crate::error::Result;
+use crate::raw::RawTensor;
+
+/// A module that can be built from `Source`: the same module with other element or device types.
+/// `#[derive(Module)]` implements it field by field.
+#[diagnostic::on_unimplemented(message = "`{Source}` cannot be converted to `{Self}`")]
+pub trait FromModule<Source>: Sized {
+    /// Converts each part, passing `conversion` on.
+    fn from_module(source: &Source, conversion: &mut Conversion) -> Result<Self>;
+}
+
+/// Names a module's type on device `D`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot move to another device",
+    note = "a derived module needs a type parameter `D: Device` that its layers use"
+)]
+pub trait WithDevice<D: Device>: Sized {
+    /// The module on `D`.
+    type Output: FromModule<Self>;
+}
+
+/// Names a module's type with elements `E`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot change its element type",
+    note = "a derived module needs a type parameter `E: Float` that its layers use"
+)]
+pub trait WithDtype<E: Float>: Sized {
+    /// The module with elements `E`.
+    type Output: FromModule<Self>;
+}
+
+/// How a `#[module(skip)]` field gets into a converted module: as a clone.
+#[doc(hidden)]
+#[diagnostic::on_unimplemented(
+    message = "the skipped field `{Source}` cannot be cloned into `{Self}`"
+)]
+pub trait Carry<Source> {
+    fn carry(source: &Source) -> Self;
+}
+
+impl<T: Clone> Carry<T> for T {
+    fn carry(source: &T) -> T {
+        source.clone()
+    }
+}
+
+/// The state of one `to_device` or `to_dtype`: where tensors go, and which tied ones have gone.
+pub struct Conversion {
+    device: Option<AnyDevice>,
+    done: HashMap<Id, Arc<Slot>>,
+}
+
+impl Conversion {
+    pub(super) fn new(device: Option<AnyDevice>) -> Self {
+        Self { device, done: HashMap::new() }
+    }
+
+    pub(super) fn handle<E: Element, D: Device>(&mut self, source: &Handle) -> Result<Handle> {
+        self.convert_handle(source, E::DTYPE, |device| D::recover(device).is_some())
+    }
+
+    pub(super) fn values<E: Element, D: Device>(&self, source: &RawTensor) -> Result<RawTensor> {
+        self.convert(source, E::DTYPE, |device| D::recover(device).is_some())
+    }
+
+    fn convert_handle(
+        &mut self,
+        source: &Handle,
+        dtype: DType,
+        fits: fn(&AnyDevice) -> bool,
+    ) -> Result<Handle> {
+        if let Some(slot) = self.done.get(&source.slot.id) {
+            let values = slot.values();
+            ensure!(
+                values.dtype() == dtype && fits(values.device()),
+                Argument,
+                "tied parameters would get different types"
+            );
+            return Ok(Handle::on(slot.clone()));
+        }
+        let handle = source.like(self.convert(&source.slot.values(), dtype, fits)?);
+        self.done.insert(source.slot.id, handle.slot.clone());
+        Ok(handle)
+    }
+
+    /// A field whose type names its own device, and so does not fit the new one, stays where it is.
+    fn convert(
+        &self,
+        source: &RawTensor,
+        dtype: DType,
+        fits: fn(&AnyDevice) -> bool,
+    ) -> Result<RawTensor> {
+        let values = match self.device.as_ref().filter(|device| fits(device)) {
+            Some(device) => source.to_device(device)?,
+            None => source.clone(),
+        };
+        ensure!(
+            fits(values.device()),
+            Device,
+            "a tensor on {:?} has no device of its new type to go to",
+            values.device()
+        );
+        crate::ops::elementwise::raw::cast(&values, dtype)
+    }
+}

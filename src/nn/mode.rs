@@ -1,0 +1,43 @@
+//! Whether a layer is training.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Conversion, FromModule, Module, Visitor};
+use crate::error::Result;
+
+/// A field for a layer that acts differently in training, as dropout does.
+/// [`Module::train`] and [`Module::eval`] set it. It starts as training.
+#[derive(Debug, Default)]
+pub struct Mode {
+    evaluating: AtomicBool,
+}
+
+impl Mode {
+    /// Whether the layer is training.
+    pub fn is_training(&self) -> bool {
+        !self.evaluating.load(Relaxed)
+    }
+
+    pub(super) fn set_training(&self, training: bool) {
+        self.evaluating.store(!training, Relaxed);
+    }
+}
+
+impl Clone for Mode {
+    fn clone(&self) -> Self {
+        Self { evaluating: (!self.is_training()).into() }
+    }
+}
+
+impl Module for Mode {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visitor.mode(self);
+    }
+}
+
+impl FromModule<Mode> for Mode {
+    fn from_module(source: &Mode, _: &mut Conversion) -> Result<Self> {
+        Ok(source.clone())
+    }
+}

@@ -1,0 +1,169 @@
+//! The tensors that a module owns: parameters, which are learned, and buffers, which are not.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use tensure_kernels::cpu::Cpu;
+use tensure_kernels::{Device, Element, Float};
+use tensure_macros::operation;
+use tensure_shapes::Shape;
+
+use super::slot::{Handle, Role};
+use super::{Conversion, FromModule, Module, Visitor, WithDevice, WithDtype};
+use crate::error::Result;
+use crate::tensor::{GhostTensor, HasGhost, Tensor, Types};
+
+/// A tensor that an optimizer changes. It is tracked until it is [frozen](Module::freeze).
+///
+/// A clone starts with the same values and is independent from then on.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let mut weight = Param::new(&Cpu::default().tensor([1f32, 2.]));
+/// let gradients = weight.tensor().square().sum().backward();
+/// assert_eq!(gradients.get(&weight).array(), [2., 4.]);
+/// Sgd::new(0.25).step(&mut weight, &gradients)?;
+/// assert_eq!(weight.tensor().array(), [0.5, 1.]);
+/// # Ok::<(), tensure::Error>(())
+/// ```
+pub struct Param<S, E = f32, D = Cpu> {
+    handle: Handle,
+    types: Types<S, E, D>,
+}
+
+/// A tensor that is saved with a module and never optimised, such as a running mean. It can be
+/// set through a shared reference, so `forward` can update it.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let calls = Buffer::new(&Cpu::default().tensor(0i64));
+/// calls.set(&(calls.tensor() + 1));
+/// assert_eq!((calls.tensor().item(), calls.parameter_count()), (1, 0));
+/// ```
+pub struct Buffer<S, E = f32, D = Cpu> {
+    handle: Handle,
+    types: Types<S, E, D>,
+}
+
+impl<S: Shape, E: Float, D: Device> Param<S, E, D> {
+    /// A trainable parameter that starts with these values.
+    pub fn new(values: &Tensor<S, E, D>) -> Self {
+        Self {
+            handle: Handle::new(values.var.raw().clone(), Role::Parameter, true),
+            types: PhantomData,
+        }
+    }
+
+    /// Replaces the values with others of the same sizes. Ties stay.
+    #[operation]
+    pub fn try_set(&mut self, values: &Tensor<S, E, D>) -> Result<()> {
+        self.handle.slot.replace(values.var.raw())
+    }
+
+    /// Whether it is tracked and optimised.
+    pub fn is_trainable(&self) -> bool {
+        self.handle.slot.is_trainable()
+    }
+
+    /// The same parameter, to be used in a second place. It is stepped and saved once, and stays
+    /// tied through loading, `to_device`, `to_dtype` and `clone`.
+    ///
+    /// The clones of tied parameters are tied to each other when they are made one after the
+    /// other, before either is used, as they are when a model that holds both is cloned.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let weight = Param::new(&Cpu::default().tensor([1f32, 2.]));
+    /// let model = (weight.tie(), weight);
+    /// let copy = model.clone();
+    /// assert_eq!(model.parameter_count(), 2);
+    /// assert!(copy.0.is_tied_to(&copy.1) && !copy.0.is_tied_to(&model.0));
+    /// ```
+    pub fn tie(&self) -> Self {
+        Self { handle: Handle::on(self.handle.slot.clone()), types: PhantomData }
+    }
+
+    /// Whether the two are one parameter.
+    pub fn is_tied_to(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.handle.slot, &other.handle.slot)
+    }
+}
+
+impl<S: Shape, E: Element, D: Device> HasGhost<S, E, D> for Param<S, E, D> {
+    fn ghost(&self) -> GhostTensor<S, E, D> {
+        self.tensor().ghost()
+    }
+}
+
+impl<S: Shape, E: Element, D: Device> Buffer<S, E, D> {
+    /// A buffer that starts with these values.
+    pub fn new(values: &Tensor<S, E, D>) -> Self {
+        Self {
+            handle: Handle::new(values.var.raw().clone(), Role::Buffer, false),
+            types: PhantomData,
+        }
+    }
+
+    /// Replaces the values with others of the same sizes. No gradient flows through a buffer.
+    /// It does nothing while a [`checkpointed`](crate::ops::checkpointed) function is replayed.
+    #[operation]
+    pub fn try_set(&self, values: &Tensor<S, E, D>) -> Result<()> {
+        if crate::autograd::is_replaying() {
+            Ok(())
+        } else {
+            self.handle.slot.replace(values.var.raw())
+        }
+    }
+}
+
+macro_rules! holders {
+    ($($holder:ident)*) => {$(
+        impl<S: Shape, E: Element, D: Device> $holder<S, E, D> {
+            /// The current values. They are shared, not copied, and a later write leaves them alone.
+            pub fn tensor(&self) -> Tensor<S, E, D> {
+                Tensor::wrap(self.handle.slot.var())
+            }
+
+            /// The shape.
+            pub fn shape(&self) -> S {
+                self.tensor().shape()
+            }
+        }
+
+        impl<S, E, D> Clone for $holder<S, E, D> {
+            fn clone(&self) -> Self {
+                Self { handle: self.handle.clone(), types: PhantomData }
+            }
+        }
+
+        impl<S, E, D> fmt::Debug for $holder<S, E, D> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                let values = self.handle.slot.values();
+                write!(f, "{}(shape={}, dtype={})", stringify!($holder), values.sizes(), values.dtype())
+            }
+        }
+
+        impl<S, E, D> Module for $holder<S, E, D> {
+            fn visit(&self, visitor: &mut Visitor<'_>) {
+                visitor.slot(&self.handle.slot);
+            }
+        }
+
+        impl<S, E0, D0, E: Element, D: Device> FromModule<$holder<S, E0, D0>> for $holder<S, E, D> {
+            fn from_module(source: &$holder<S, E0, D0>, conversion: &mut Conversion) -> Result<Self> {
+                Ok(Self { handle: conversion.handle::<E, D>(&source.handle)?, types: PhantomData })
+            }
+        }
+
+        impl<S, E: Element, D0, D: Device> WithDevice<D> for $holder<S, E, D0> {
+            type Output = $holder<S, E, D>;
+        }
+
+        impl<S, E0: Float, E: Float, D: Device> WithDtype<E> for $holder<S, E0, D> {
+            type Output = $holder<S, E, D>;
+        }
+    )*};
+}
+
+holders!(Param Buffer);

@@ -1,0 +1,147 @@
+//! The shared, type-erased place where a parameter or a buffer keeps its values.
+
+use std::cell::RefCell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard, Weak};
+
+use crate::autograd::{Id, Var};
+use crate::error::Result;
+use crate::raw::RawTensor;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Saved and optimised.
+    Parameter,
+    /// Only saved.
+    Buffer,
+}
+
+/// Values under an id that stays through every write. Their sizes, type and device never change.
+pub(crate) struct Slot {
+    pub id: Id,
+    pub role: Role,
+    values: RwLock<RawTensor>,
+    trainable: AtomicBool,
+    /// Counts the writes.
+    version: AtomicUsize,
+    /// Whether anything has read the values.
+    used: AtomicBool,
+    /// How many handles were ever made.
+    seats: AtomicUsize,
+}
+
+impl Slot {
+    pub fn values(&self) -> RawTensor {
+        // Tested first, so that threads that share a model do not fight over the cache line.
+        if !self.used.load(Relaxed) {
+            self.used.store(true, Relaxed);
+        }
+        self.values.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// The values as an operation's input: tracked unless frozen.
+    pub fn var(&self) -> Var {
+        Var::leaf(self.values(), self.id, self.is_trainable())
+    }
+
+    pub fn write(&self) -> RwLockWriteGuard<'_, RawTensor> {
+        self.version.fetch_add(1, Relaxed);
+        self.values.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Writes other values of the same sizes and type.
+    pub fn replace(&self, values: &RawTensor) -> Result<()> {
+        let mut current = self.write();
+        let (old, new) = (current.sizes(), values.sizes());
+        ensure!(old == new, Shape, "values of shape {new} cannot replace those of shape {old}");
+        let device = current.device();
+        *current = if device.shares_memory_with(values.device()) {
+            values.clone()
+        } else {
+            values.to_device(device)?
+        };
+        Ok(())
+    }
+
+    pub fn is_trainable(&self) -> bool {
+        self.trainable.load(Relaxed)
+    }
+
+    pub fn set_trainable(&self, trainable: bool) {
+        self.trainable.store(trainable && self.role == Role::Parameter, Relaxed);
+    }
+}
+
+/// One of the places in a model that hold a slot. Tied parameters are several handles on one.
+pub(super) struct Handle {
+    pub slot: Arc<Slot>,
+    seat: usize,
+}
+
+impl Handle {
+    pub fn new(values: RawTensor, role: Role, trainable: bool) -> Self {
+        Self::on(Arc::new(Slot {
+            id: Id::fresh(),
+            role,
+            values: RwLock::new(values),
+            trainable: trainable.into(),
+            version: 0.into(),
+            used: false.into(),
+            seats: 0.into(),
+        }))
+    }
+
+    /// Another handle on a slot.
+    pub fn on(slot: Arc<Slot>) -> Self {
+        Self { seat: slot.seats.fetch_add(1, Relaxed), slot }
+    }
+
+    /// A new slot like this one, with these values.
+    pub fn like(&self, values: RawTensor) -> Self {
+        Self::new(values, self.slot.role, self.slot.is_trainable())
+    }
+}
+
+/// A copy of a tied slot that the slot's other handles can still join.
+struct OpenCopy {
+    source: Id,
+    source_version: usize,
+    seats_taken: Vec<usize>,
+    copy: Weak<Slot>,
+}
+
+thread_local! {
+    static OPEN_COPIES: RefCell<Vec<OpenCopy>> = const { RefCell::new(Vec::new()) };
+}
+
+/// A clone has a slot of its own, and the clones of tied handles share one.
+///
+/// `Clone` gives a field no word of its neighbours. So the first handle to be cloned leaves its
+/// copy open on this thread, and each other handle joins it, once, until the copy is used or the
+/// source changes.
+impl Clone for Handle {
+    fn clone(&self) -> Self {
+        let (source, source_version) = (self.slot.id, self.slot.version.load(Relaxed));
+        if self.slot.seats.load(Relaxed) == 1 {
+            return self.like(self.slot.values());
+        }
+        OPEN_COPIES.with_borrow_mut(|open| {
+            let untouched =
+                |copy: &Arc<Slot>| !copy.used.load(Relaxed) && copy.version.load(Relaxed) == 0;
+            if let Some(entry) = open.iter_mut().find(|entry| entry.source == source)
+                && entry.source_version == source_version
+                && !entry.seats_taken.contains(&self.seat)
+                && let Some(copy) = entry.copy.upgrade().filter(untouched)
+            {
+                entry.seats_taken.push(self.seat);
+                return Self::on(copy);
+            }
+            let first = self.like(self.slot.values());
+            let copy = Arc::downgrade(&first.slot);
+            open.retain(|entry| entry.source != source && entry.copy.strong_count() > 0);
+            open.push(OpenCopy { source, source_version, seats_taken: vec![self.seat], copy });
+            first
+        })
+    }
+}
