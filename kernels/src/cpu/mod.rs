@@ -18,6 +18,7 @@ mod pooling;
 mod random;
 mod reduce;
 mod sequence;
+mod working;
 
 use std::fmt;
 use std::sync::Arc;

@@ -1,5 +1,163 @@
-//! This family of operations.
+//! Fused scaled dot-product attention.
 
-pub(crate) mod public {}
+mod settings;
 
-pub(crate) mod prelude {}
+use smallvec::SmallVec;
+use tensure_kernels::traits::{self, AttentionMasks, AttentionSaved, Causality};
+use tensure_kernels::{Device, Float};
+use tensure_macros::operation;
+use tensure_shapes::{Axis, Dim, stated};
+
+use self::settings::{Attention, Settings};
+use crate::autograd::Var;
+use crate::error::Result;
+use crate::raw::RawTensor;
+use crate::tensor::Tensor;
+
+pub(crate) mod public {
+    pub use super::settings::{Attention, MaskShape};
+}
+
+pub(crate) mod prelude {
+    pub use super::settings::Attention;
+}
+
+impl<Batch: Dim, Heads: Dim, Queries: Dim, Width: Dim, E: Float, D: Device>
+    Tensor<(Batch, Heads, Queries, Width), E, D>
+{
+    /// `softmax(q kᵀ / sqrt(width)) v` for each head, with this tensor as the queries. [`Attention`]
+    /// sets masks and another scale.
+    ///
+    /// The scores are never stored, so memory is linear in the lengths, for the gradient too. The
+    /// result's axes lie in memory as the queries' do: heads that were split from a projection are
+    /// joined again without a copy.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let dev = Cpu::default();
+    /// let x = dev.tensor([[[[0f32, 0.], [0., 0.]]]]);
+    /// let values = dev.tensor([[[[2.], [4.]]]]);
+    /// let all = x.scaled_dot_product_attention(&x, &values, Attention::new());
+    /// assert_eq!(all.array(), [[[[3.], [3.]]]]);
+    /// let causal = x.scaled_dot_product_attention(&x, &values, Attention::new().causal());
+    /// assert_eq!(causal.array(), [[[[2.], [3.]]]]);
+    /// ```
+    #[operation]
+    pub fn try_scaled_dot_product_attention<Keys: Dim, ValueWidth: Dim>(
+        &self,
+        keys: &Tensor<(Batch, Heads, Keys, Width), E, D>,
+        values: &Tensor<(Batch, Heads, Keys, ValueWidth), E, D>,
+        settings: Attention<(Batch, Heads, Queries, Keys), E, D>,
+    ) -> Result<Tensor<(Batch, Heads, Queries, ValueWidth), E, D>> {
+        expect_same_heads(&self.var, &keys.var)?;
+        attention([&self.var, &keys.var, &values.var], settings.erased).map(Tensor::wrap)
+    }
+
+    /// [`scaled_dot_product_attention`](Self::scaled_dot_product_attention) where each head of the
+    /// keys and values serves a group of neighbouring query heads, and is not copied for them.
+    ///
+    /// `KeyHeads` must divide `Heads`. If both are `Const`, `cargo build` checks it.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let dev = Cpu::default();
+    /// let queries: Tensor<Rank4<1, 4, 1, 8>> = dev.ones();
+    /// let keys: Tensor<Rank4<1, 2, 1, 8>> = dev.ones();
+    /// let values = dev.tensor([[[[5.]], [[7.]]]]);
+    /// let mixed = queries.grouped_query_attention(&keys, &values, Attention::new());
+    /// assert_eq!(mixed.to_vec(), [5., 5., 7., 7.]);
+    /// ```
+    ///
+    /// ```compile_fail,E0080
+    /// # use tensure::prelude::*;
+    /// # let dev = Cpu::default();
+    /// let queries: Tensor<Rank4<1, 4, 1, 8>> = dev.ones();
+    /// let keys: Tensor<Rank4<1, 3, 1, 8>> = dev.ones();
+    /// let _ = queries.grouped_query_attention(&keys, &keys, Attention::new());
+    /// ```
+    #[operation]
+    pub fn try_grouped_query_attention<KeyHeads: Dim, Keys: Dim, ValueWidth: Dim>(
+        &self,
+        keys: &Tensor<(Batch, KeyHeads, Keys, Width), E, D>,
+        values: &Tensor<(Batch, KeyHeads, Keys, ValueWidth), E, D>,
+        settings: Attention<(Batch, Heads, Queries, Keys), E, D>,
+    ) -> Result<Tensor<(Batch, Heads, Queries, ValueWidth), E, D>> {
+        const {
+            if let Some(count) = KeyHeads::STATIC {
+                let rule = "grouped_query_attention: the key heads must divide the query heads";
+                stated::chunk::<(Heads,), Axis<0>, (usize,)>(rule, count);
+            }
+        };
+        attention([&self.var, &keys.var, &values.var], settings.erased).map(Tensor::wrap)
+    }
+}
+
+fn expect_same_heads(queries: &Var, keys: &Var) -> Result<()> {
+    let (heads, key_heads) = (queries.sizes()[1], keys.sizes()[1]);
+    ensure!(
+        heads == key_heads,
+        Shape,
+        "the queries have {heads} heads and the keys {key_heads}; \
+         `grouped_query_attention` lets query heads share a key head"
+    );
+    Ok(())
+}
+
+/// An attention outside the graph.
+struct Operands {
+    tensors: [RawTensor; 3],
+    scale: Option<f64>,
+    causality: Causality,
+    key_mask: Option<RawTensor>,
+    mask: Option<RawTensor>,
+    bias: Option<RawTensor>,
+}
+
+impl Operands {
+    fn describe(&self) -> Result<traits::Attention<'_>> {
+        let [queries, keys, values] = &self.tensors;
+        let [key_mask, pairs, bias] = [&self.key_mask, &self.mask, &self.bias]
+            .map(|mask| mask.as_ref().map(RawTensor::view).transpose());
+        let masks = AttentionMasks {
+            causality: self.causality,
+            keys: key_mask?,
+            pairs: pairs?,
+            bias: bias?,
+        };
+        traits::Attention::new([queries.view()?, keys.view()?, values.view()?], self.scale, masks)
+    }
+}
+
+/// Attention of queries, keys and values, whose heads may be grouped.
+fn attention(inputs: [&Var; 3], settings: Settings) -> Result<Var> {
+    const BIAS: usize = 3;
+    let Settings { scale, causality, key_mask, mask, bias } = settings;
+    let tensors = inputs.map(|input| input.raw().clone());
+    let raw_bias = bias.as_ref().map(|bias| bias.raw().clone());
+    let operands = Operands { tensors, scale, causality, key_mask, mask, bias: raw_bias };
+    let inputs: SmallVec<[&Var; 4]> = inputs.into_iter().chain(&bias).collect();
+
+    let problem = operands.describe()?;
+    let recorded = inputs.iter().any(|input| input.needs_grad());
+    let (buffer, statistics) = inputs[0].device().attend(&problem, recorded)?;
+    let result = RawTensor::new(buffer, *problem.result());
+    let Some(statistics) = statistics else { return Ok(result.into()) };
+
+    Ok(Var::with_rule(result.clone(), &inputs, move |gradient, inputs| {
+        let problem = operands.describe()?;
+        let saved = AttentionSaved { result: result.view()?, statistics: &statistics };
+        let of_bias = operands.bias.is_some() && inputs.wanted(BIAS).is_some();
+        let found =
+            result.device().attention_gradients(&problem, &saved, gradient.view()?, of_bias)?;
+        let gradients = found.operands.into_iter().zip(problem.gradient_layouts()?);
+        for (input, (buffer, layout)) in gradients.enumerate() {
+            inputs.add(input, |_| Ok(RawTensor::new(buffer, layout)))?;
+        }
+        match found.scores {
+            Some(buffer) => {
+                inputs.add(BIAS, |_| Ok(RawTensor::new(buffer, problem.score_layout()?)))
+            }
+            None => Ok(()),
+        }
+    }))
+}

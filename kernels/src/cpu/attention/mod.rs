@@ -1,3 +1,131 @@
 //! Fused attention on the CPU.
+//!
+//! A block of queries meets a tile of keys at a time. A tile of scores has a row for each key, so
+//! a vector holds one score of each of several queries and the softmax needs no sums across lanes.
+//!
+//! A hidden key has weight zero, but zero times NaN is NaN. So a task whose result is not finite
+//! runs again with products that skip zero weights, and clean inputs pay only for that check.
 
-impl crate::traits::AttentionKernel for super::Cpu {}
+mod backward;
+mod few;
+mod forward;
+mod heads;
+mod masks;
+mod softmax;
+
+use self::heads::{Heads, HeadsMut};
+use self::masks::Masks;
+use super::Cpu;
+use super::parallel::{self, GRAIN};
+use super::working::Working;
+use crate::traits::{
+    Attention, AttentionGradients, AttentionKernel, AttentionSaved, AttentionSizes, MemoryKernel,
+};
+use crate::{Buffer, DType, Result, View};
+
+/// The queries in a block. Narrow blocks waste little on the diagonal of a causal mask.
+const BLOCK: usize = 32;
+/// The keys in a tile, whose scores then fit the first-level cache.
+const TILE: usize = 128;
+/// Up to this many queries are faster one at a time than as a block that is mostly empty.
+const FEW: usize = 4;
+
+impl AttentionKernel for Cpu {
+    fn attend(
+        &self,
+        attention: &Attention<'_>,
+        for_gradient: bool,
+    ) -> Result<(Buffer, Option<Buffer>)> {
+        match attention.dtype() {
+            DType::F64 => attend::<f64>(self, attention, for_gradient),
+            _ => attend::<f32>(self, attention, for_gradient),
+        }
+    }
+
+    fn attention_gradients(
+        &self,
+        attention: &Attention<'_>,
+        saved: &AttentionSaved<'_>,
+        upstream: View<'_>,
+        of_scores: bool,
+    ) -> Result<AttentionGradients> {
+        attention.check_saved(saved, upstream)?;
+        match attention.dtype() {
+            DType::F64 => backward::gradients::<f64>(self, attention, saved, upstream, of_scores),
+            _ => backward::gradients::<f32>(self, attention, saved, upstream, of_scores),
+        }
+    }
+}
+
+fn attend<T: Working>(
+    cpu: &Cpu,
+    attention: &Attention<'_>,
+    for_gradient: bool,
+) -> Result<(Buffer, Option<Buffer>)> {
+    let mut result = cpu.allocate(T::DTYPE, attention.result.len())?;
+    let statistics = for_gradient.then(|| cpu.allocate(T::DTYPE, attention.statistics_len()));
+    let mut statistics = statistics.transpose()?;
+    if !result.is_empty() {
+        let problem = Problem::<T>::new(cpu, attention)?;
+        let out = HeadsMut::new(result.host_mut()?, attention.result);
+        match &mut statistics {
+            None if problem.sizes.queries <= FEW => few::attend(&problem, &out)?,
+            kept => {
+                forward::attend(&problem, &out, kept.as_mut().map(Buffer::host_mut).transpose()?)?
+            }
+        }
+    }
+    Ok((cpu.rounded(result, attention.dtype())?, statistics))
+}
+
+/// An [`Attention`] in the type that it is computed in.
+struct Problem<'a, T> {
+    queries: Heads<'a, T>,
+    keys: Heads<'a, T>,
+    values: Heads<'a, T>,
+    masks: Masks<'a, T>,
+    scale: T,
+    sizes: AttentionSizes,
+}
+
+impl<'a, T: Working> Problem<'a, T> {
+    fn new(cpu: &Cpu, attention: &Attention<'a>) -> Result<Self> {
+        let [queries, keys, values] = attention.operands.map(|view| Heads::new(cpu, view));
+        Ok(Self {
+            queries: queries?,
+            keys: keys?,
+            values: values?,
+            masks: Masks::new(cpu, attention)?,
+            scale: T::of(attention.scale),
+            sizes: attention.sizes,
+        })
+    }
+
+    /// Runs `units` of work that each take `rows` queries over the keys, several to a task where
+    /// they are small. `work` gets a unit's number and `room` elements of working memory.
+    fn for_each_unit(
+        &self,
+        units: usize,
+        rows: usize,
+        room: usize,
+        work: &(dyn Fn(usize, &mut [T]) -> Result<()> + Sync),
+    ) -> Result<()> {
+        let AttentionSizes { keys, width, value_width, .. } = self.sizes;
+        let cost = rows.saturating_mul(keys).saturating_mul(width + value_width);
+        let share = (4 * GRAIN / cost.max(1)).max(units / 256).max(1);
+        parallel::try_for_each(units.div_ceil(share), |task| {
+            let mut room = super::block::Scratch::new(room)?;
+            (task * share..units.min((task + 1) * share)).try_for_each(|unit| work(unit, &mut room))
+        })
+    }
+}
+
+/// The room for pieces of these lengths. It saturates, so that the allocation reports a huge one.
+fn room_for(lengths: &[usize]) -> usize {
+    lengths.iter().fold(0, |sum, &len| len.saturating_add(sum))
+}
+
+/// Cuts pieces of these lengths from the start of `room`.
+fn carve<T, const N: usize>(mut room: &mut [T], lengths: [usize; N]) -> [&mut [T]; N] {
+    lengths.map(|len| room.split_off_mut(..len).expect("the room has every piece"))
+}
