@@ -27,6 +27,11 @@ pub fn cases<D: Device>(t: &mut Trial<D>) {
     t.case("wide tile", |t| {
         values::<f32, D>(t, [t.size(66, 1500), t.size(3, 100), t.size(69, 1500)])
     });
+    t.case("strided", |t| {
+        let (m, k, n) = (t.size(9, 70), t.size(11, 300), t.size(18, 50));
+        let x = t.input::<_, f32>((2 * m, 2 * k)).slice(s![..;2, 1..;2]);
+        t.gradients(x.matmul(&t.input((k, n + 1)).slice(s![.., 1..])));
+    });
     t.case("middle tile", |t| {
         values::<f32, D>(t, [t.size(34, 64), t.size(18, 40), t.size(37, 9000)])
     });

@@ -1,6 +1,8 @@
 //! Cases for copying, random numbers and optimizer steps.
 
 use tensure::prelude::*;
+use tensure_kernels::traits::{Distribution, Step, Update};
+use tensure_kernels::{Buffer, Draw, Elements, Layout, View};
 
 use crate::trial::{Case, Trial};
 
@@ -10,11 +12,64 @@ pub fn cases<D: Device>(t: &mut Trial<D>) {
     t.case("copy f32", copy::<f32, D>);
     t.case("copy i64", copy::<i64, D>);
     t.case("copy Complex64", copy::<Complex64, D>);
+    t.case("slice and join f32", slice_and_join::<f32, D>);
+    t.case("slice and join bf16", slice_and_join::<bf16, D>);
+    t.case("slice and join Complex32", slice_and_join::<Complex32, D>);
+
+    let uniform = Distribution::Uniform { low: -1.0, high: 3.0 };
+    let normal = Distribution::Normal { mean: 1.0, std: 2.0 };
+    for distribution in [uniform, normal] {
+        t.case(format!("f32 {distribution:?}"), |t| samples::<f32, D>(t, distribution));
+        t.case(format!("f64 {distribution:?}"), |t| samples::<f64, D>(t, distribution));
+    }
+    t.case("integers", |t| samples::<i64, D>(t, Distribution::Integer { low: -5, span: 1 << 40 }));
+
+    let sgd = |momentum, nesterov| Update::Sgd { rate: 0.1, momentum, nesterov, decay: 0.01 };
+    let (betas, eps) = ([0.9, 0.999], 1e-8);
+    let adam = Update::Adam { rate: 0.1, betas, scale: 3.0, eps, decay: 0.0, shrink: 0.99 };
+    for (name, update) in [("sgd", sgd(0.0, false)), ("nesterov", sgd(0.9, true)), ("adam", adam)] {
+        t.case(format!("{name} f32"), |t| steps::<f32, D>(t, update));
+    }
+    t.case("adam f64", |t| steps::<f64, D>(t, adam));
 }
 
 fn copy<E: Element, D: Device>(t: &mut Case<D>) {
     let shape = (t.size(5, 301), t.size(19, 203));
-    let elements = t.data::<_, E>(shape).to_vec();
-    t.values(&t.dev.tensor_from_strided(&elements, shape, &[1, shape.0 as isize], 0));
+    t.values(&t.data::<_, E>(shape).transpose().contiguous());
     t.values(&t.dev.ones_like::<_, E>(shape));
+}
+
+fn slice_and_join<E: Differentiable, D: Device>(t: &mut Case<D>) {
+    let x = t.input::<_, E>((3, t.size(4, 111), t.size(11, 270)));
+    t.gradients((&x.slice(s![.., 1.., ..;2]), &x.slice(s![.., 1.., 2..])).concat_along(Axis::<2>));
+}
+
+fn samples<E: Element, D: Device>(t: &Case<D>, distribution: Distribution) {
+    let draw = Draw { seed: 0x1234_5678_9abc_def0, number: 1 << 33 };
+    let samples = t.dev.draw_samples(distribution, draw, E::DTYPE, t.size(21, 100_001));
+    compare::<E, D>(t, &samples.expect("the kernel runs"));
+}
+
+/// One step in place, and one into a new buffer.
+fn steps<E: Float, D: Device>(t: &Case<D>, update: Update) {
+    let len = t.size(37, 50_001);
+    let upload = |x: Tensor<_, E, D>| t.dev.upload(Elements::new(&x.to_vec())).expect("memory");
+    let [mut first, mut second, gradient] = [(); 3].map(|()| upload(t.data((len,))));
+    let mut states: Vec<_> =
+        (0..update.states()).map(|_| upload(t.dev.zeros_like((len,)))).collect();
+    let mut step = |weight: &mut Buffer, previous: Option<&Buffer>| {
+        let step = Step { weight, previous, gradient: &gradient, states: &mut states };
+        t.dev.update_weight(&update, step).expect("the kernel runs");
+    };
+    step(&mut first, None);
+    step(&mut second, Some(&first));
+    states.iter().chain([&first, &second]).for_each(|buffer| compare::<E, D>(t, buffer));
+}
+
+fn compare<E: Element, D: Device>(t: &Case<D>, buffer: &Buffer) {
+    let read = || {
+        let host = t.dev.download(View::new(buffer, &Layout::dense(&[buffer.len()])?)?)?;
+        t.dev.try_tensor_from_vec(host.host::<E>()?, (buffer.len(),))
+    };
+    t.values(&read().expect("the buffer can be read"));
 }
