@@ -3,6 +3,7 @@
 use tensure_kernels::{Device, Number, Scalar, Sizes};
 use tensure_shapes::Shape;
 
+use super::elementwise::{self, Function};
 use super::{matmul::matmul, shape::joined, view};
 use crate::autograd::Var;
 use crate::error::{Result, named, or_panic};
@@ -199,7 +200,13 @@ impl Term {
         let columns = right.letters_where(|l| !self.letters.contains(l));
         let sizes = joined(&[&self.sizes(&batch)?, &self.sizes(&rows)?, &right.sizes(&columns)?])?;
         let left = self.matrices(&batch, &rows, &inner)?;
-        let product = matmul(&left, &right.matrices(&batch, &inner, &columns)?, None)?;
+        let right = right.matrices(&batch, &inner, &columns)?;
+        // With nothing to sum, the matrices are columns and rows, and often single elements.
+        let product = if inner.is_empty() {
+            elementwise::binary(Function::Mul, &left, &right)?
+        } else {
+            matmul(&left, &right, None)?
+        };
         Ok(Self { var: view::reshape(&product, &sizes)?, letters: [batch, rows, columns].concat() })
     }
 }

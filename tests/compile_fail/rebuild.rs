@@ -1,0 +1,27 @@
+//! Compiles the running test target again with a `--cfg` flag.
+//!
+//! Going through Cargo with the same profile and features reuses the library that is already built.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+/// Builds this target with `--cfg <cfg>` and these variables set, and gives Cargo's messages.
+pub fn rebuild(cfg: &str, variables: &[(&str, &str)]) -> Vec<Value> {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(env!("CARGO_MANIFEST_DIR")).envs(variables.iter().copied());
+    cargo.args(["rustc", "--offline", "--message-format=json", "--test", env!("CARGO_CRATE_NAME")]);
+    cargo.args(["--profile", if cfg!(debug_assertions) { "test" } else { "release" }]);
+    let features = [("opencl", cfg!(feature = "opencl")), ("ndarray", cfg!(feature = "ndarray"))];
+    for (feature, _) in features.iter().filter(|(_, enabled)| *enabled) {
+        cargo.args(["--features", feature]);
+    }
+    cargo.args(["--", "-Copt-level=0", "-Cdebuginfo=0", "--cfg", cfg]);
+    let output = cargo.output().expect("cannot run cargo");
+    let messages: Vec<Value> = String::from_utf8_lossy(&output.stdout)
+        .lines()
+        .map(|line| serde_json::from_str(line).expect("cargo prints JSON"))
+        .collect();
+    assert!(!messages.is_empty(), "cargo failed: {}", String::from_utf8_lossy(&output.stderr));
+    messages
+}
