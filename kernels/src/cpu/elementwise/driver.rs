@@ -37,9 +37,6 @@ pub(super) fn drive(
     let mut sources = [in_target; MAX_OPERANDS];
     let mut constants = [Constant([0; 16]); MAX_OPERANDS];
     let mut detours: [Option<Detour>; MAX_OPERANDS] = [const { None }; MAX_OPERANDS];
-    if !row_major {
-        ensure!(layout.is_gapless(), Argument, "cannot write through {layout:?}, which has gaps");
-    }
 
     let slots = sources.iter_mut().zip(constants.iter_mut().zip(&mut detours));
     for ((operand, wanted), (source, (constant, detour))) in

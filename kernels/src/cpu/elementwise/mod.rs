@@ -26,7 +26,7 @@ struct Kernel {
 impl ElementwiseKernel for Cpu {
     fn map_elements(&self, map: Map, operands: &[Operand<'_>], target: ViewMut<'_>) -> Result<()> {
         let result = target.buffer.dtype();
-        let dtype = map.check(operands, result)?;
+        let dtype = map.check(operands, &target)?;
         let kernel = match map {
             Map::Value(Function::Convert) => convert::kernel(dtype, result),
             // Choosing computes nothing, so halves need no widening.
@@ -34,7 +34,7 @@ impl ElementwiseKernel for Cpu {
             _ => {
                 let wide = widened(dtype);
                 let body = floats::find(map, wide).or_else(|| exact::find(map, wide));
-                Kernel::new(map, wide, body.ok_or_else(|| map.undefined_for(dtype))?)
+                Kernel::new(map, wide, body.expect("each function that is defined has a loop"))
             }
         };
         driver::drive(self, &kernel, operands, target)

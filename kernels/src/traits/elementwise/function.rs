@@ -1,6 +1,7 @@
 //! The elementwise functions, and what the gradient of each is computed from.
 
 use super::Map;
+use crate::DType;
 
 /// An argument of a gradient's kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +54,9 @@ macro_rules! functions {
         }
 
         impl Function {
+            /// The variants in order, as the body of a C `enum`.
+            pub const VARIANTS: &str = concat!($(stringify!($function), ", "),*);
+
             /// The function's name in snake case.
             pub fn name(self) -> &'static str {
                 match self { $(Self::$function => $name,)* }
@@ -88,10 +92,6 @@ functions! {
     Mul "mul": 0 own(G, B), 1 own(G, A);
     /// Integers round down, and give 0 for a zero divisor.
     Div "div": 0 own(G, B), 1 own(G, A, B);
-    /// It has the divisor's sign. Integers give 0 for a zero divisor.
-    Rem "remainder": 0 identity(), 1 own(G, A, B);
-    Pow "pow": 0 own(G, A, B), 1 own(G, A, B);
-    Atan2 "atan2": 0 own(G, A, B), 1 own(G, A, B);
     Minimum "minimum": 0 own(G, A, B), 1 own(G, A, B);
     Maximum "maximum": 0 own(G, A, B), 1 own(G, A, B);
     /// The inputs are the value and its two bounds.
@@ -111,38 +111,9 @@ functions! {
     Sqrt "sqrt": 0 own(G, Y);
     Rsqrt "rsqrt": 0 own(G, Y);
     Square "square": 0 own(G, A);
-    Exp "exp": 0 own(G, Y);
-    Expm1 "expm1": 0 own(G, Y);
-    Ln "ln": 0 own(G, A);
-    Log1p "log1p": 0 own(G, A);
-    Sin "sin": 0 own(G, A);
-    Cos "cos": 0 own(G, A);
-    Tan "tan": 0 own(G, Y);
-    Asin "asin": 0 own(G, A);
-    Acos "acos": 0 own(G, A);
-    Atan "atan": 0 own(G, A);
-    Sinh "sinh": 0 own(G, A);
-    Cosh "cosh": 0 own(G, A);
-    Tanh "tanh": 0 own(G, Y);
-    Erf "erf": 0 own(G, A);
-
     Relu "relu": 0 own(G, Y);
     /// The second input is the slope below zero.
     Prelu "prelu": 0 own(G, A, B), 1 own(G, A);
-    /// The second input is the scale below zero.
-    Elu "elu": 0 own(G, A, B), 1 none();
-    Gelu "gelu": 0 own(G, A);
-    FastGelu "fast_gelu": 0 own(G, A);
-    Silu "silu": 0 own(G, A);
-    Sigmoid "sigmoid": 0 own(G, Y);
-    Softplus "softplus": 0 own(G, A);
-    Mish "mish": 0 own(G, A);
-
-    Conj "conj": 0 Conj(G);
-    Imag "imag": 0 Complex(ZERO, G);
-    Angle "angle": 0 own(G, A);
-    /// The inputs are the real and the imaginary part.
-    Complex "complex": 0 Convert(G), 1 Imag(G);
 
     Eq "eq": 0 none(), 1 none();
     Ne "ne": 0 none(), 1 none();
@@ -154,4 +125,61 @@ functions! {
     Or "bitor": 0 none(), 1 none();
     /// The second input where the first is true, else the third.
     Choose "choose": 0 none(), 1 Choose(A, G, ZERO), 2 Choose(A, ZERO, G);
+
+    Conj "conj": 0 Conj(G);
+    Imag "imag": 0 Complex(ZERO, G);
+    Angle "angle": 0 own(G, A);
+    /// The inputs are the real and the imaginary part.
+    Complex "complex": 0 Convert(G), 1 Imag(G);
+
+    // From here on, a function of floats takes many instructions.
+    /// It has the divisor's sign. Integers give 0 for a zero divisor.
+    Rem "remainder": 0 identity(), 1 own(G, A, B);
+    Pow "pow": 0 own(G, A, B), 1 own(G, A, B);
+    Exp "exp": 0 own(G, Y);
+    Expm1 "expm1": 0 own(G, Y);
+    Ln "ln": 0 own(G, A);
+    Log1p "log1p": 0 own(G, A);
+    Sin "sin": 0 own(G, A);
+    Cos "cos": 0 own(G, A);
+    Tan "tan": 0 own(G, Y);
+    Asin "asin": 0 own(G, A);
+    Acos "acos": 0 own(G, A);
+    Atan "atan": 0 own(G, A);
+    Atan2 "atan2": 0 own(G, A, B), 1 own(G, A, B);
+    Sinh "sinh": 0 own(G, A);
+    Cosh "cosh": 0 own(G, A);
+    Tanh "tanh": 0 own(G, Y);
+    Erf "erf": 0 own(G, A);
+
+    /// The second input is the scale below zero.
+    Elu "elu": 0 own(G, A, B), 1 none();
+    Gelu "gelu": 0 own(G, A);
+    FastGelu "fast_gelu": 0 own(G, A);
+    Silu "silu": 0 own(G, A);
+    Sigmoid "sigmoid": 0 own(G, Y);
+    Softplus "softplus": 0 own(G, A);
+    Mish "mish": 0 own(G, A);
+}
+
+impl Function {
+    /// The first of the functions that take many instructions for each float.
+    pub const FIRST_COSTLY: Self = Self::Rem;
+
+    /// Whether backends compute the function for this type.
+    #[inline]
+    pub fn is_defined_for(self, dtype: DType) -> bool {
+        use Function::*;
+        match self {
+            Convert | Choose | Eq | Ne => true,
+            Add | Sub | Mul | Div | Neg | Abs | Square => dtype != DType::Bool,
+            Rem | Minimum | Maximum | Clamp | Sign | Relu | Lt | Le => {
+                dtype != DType::Bool && !dtype.is_complex()
+            }
+            Recip | Exp | IsNan | IsFinite => dtype.is_differentiable(),
+            Conj | Imag | Angle | Complex => dtype.is_complex(),
+            And | Or => dtype == DType::Bool,
+            _ => dtype.is_float(),
+        }
+    }
 }

@@ -16,10 +16,7 @@ pub const MAX_OPERANDS: usize = 4;
 pub trait ElementwiseKernel: Sealed {
     /// Writes `map` of the operands to `target`, whose elements are one run in some order of its
     /// axes. Views are broadcast to the target's sizes, and halves are computed in `f32`.
-    fn map_elements(&self, map: Map, operands: &[Operand<'_>], target: ViewMut<'_>) -> Result<()> {
-        let _ = (operands, target);
-        bail!(Device, "this device cannot compute {map:?}")
-    }
+    fn map_elements(&self, map: Map, operands: &[Operand<'_>], target: ViewMut<'_>) -> Result<()>;
 }
 
 /// What an elementwise kernel computes.
@@ -56,6 +53,13 @@ impl Operand<'_> {
 }
 
 impl Map {
+    /// The function whose value or gradient this is.
+    #[inline]
+    pub(crate) fn function(self) -> Function {
+        let (Self::Value(function) | Self::Gradient(function, _)) = self;
+        function
+    }
+
     /// The number of operands, if there is such a kernel.
     #[inline]
     fn arity(self) -> Option<usize> {
@@ -90,10 +94,12 @@ impl Map {
         }
     }
 
-    /// Checks the number and the types of the operands, and gives the type that the function is
-    /// taken in: that of a conversion's source, else the most general one present.
+    /// Checks the target, and the number and the types of the operands. It gives the type that the
+    /// function is taken in: that of a conversion's source, else the most general one present.
     #[inline]
-    pub(crate) fn check(self, operands: &[Operand<'_>], target: DType) -> Result<DType> {
+    pub(crate) fn check(self, operands: &[Operand<'_>], target: &ViewMut<'_>) -> Result<DType> {
+        let (layout, target) = (target.layout, target.buffer.dtype());
+        ensure!(layout.is_gapless(), Argument, "cannot write through {layout:?}, which has gaps");
         ensure!(
             self.arity() == Some(operands.len()),
             Argument,
@@ -113,13 +119,15 @@ impl Map {
             let found = found.unwrap_or(wanted);
             ensure!(found == wanted, DType, "expected elements of {wanted}, found {found}");
         }
+        let function = self.function();
+        ensure!(
+            function.is_defined_for(dtype)
+                && (self == Self::Value(function) || dtype.is_differentiable()),
+            DType,
+            "{} is not defined for {dtype}",
+            function.name()
+        );
         Ok(dtype)
-    }
-
-    /// The error of a backend that has no entry for this type.
-    pub(crate) fn undefined_for(self, dtype: DType) -> crate::Error {
-        let (Self::Value(function) | Self::Gradient(function, _)) = self;
-        error!(DType, "{} is not defined for {dtype}", function.name())
     }
 }
 
@@ -134,12 +142,13 @@ fn real_part(dtype: DType) -> DType {
 
 impl Layout {
     /// Whether the elements are one run in some order of the axes, as a kernel's target must be.
+    #[inline]
     pub fn is_gapless(&self) -> bool {
         self.is_contiguous() || self.in_order_of(self).is_ok_and(|sorted| sorted.is_contiguous())
     }
 
     /// The layout broadcast to `target`'s sizes, with its axes in the order of `target`'s memory.
-    pub fn in_order_of(&self, target: &Self) -> Result<Self> {
+    pub(crate) fn in_order_of(&self, target: &Self) -> Result<Self> {
         let expanded = self.expand(target.sizes())?;
         if target.is_contiguous() { Ok(expanded) } else { expanded.permute(&target.memory_order()) }
     }

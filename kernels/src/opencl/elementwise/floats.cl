@@ -1,0 +1,146 @@
+// The functions of real floats. A value's inputs are a, b, c and d. In a gradient, a is the
+// upstream gradient, and b, c and d are what `Function::derivative` lists.
+
+#if IS_FLOAT && !CONVERTS
+
+#define ONE ((Lanes)1)
+#define TWO_OVER_ROOT_PI 1.1283791670955126
+#define ROOT_HALF 0.7071067811865476
+// The approximate GELU is x sigmoid(x (GELU_LINEAR + GELU_CUBIC x^2)).
+#define GELU_LINEAR 1.5957691216057308
+#define GELU_CUBIC (GELU_LINEAR * 0.044715)
+#define SIGNS_DIFFER(a, b) (((a) < 0 && (b) > 0) || ((a) > 0 && (b) < 0))
+
+INLINE Lanes smaller(Lanes a, Lanes b) { return a <= b || a != a ? a : b; }
+INLINE Lanes larger(Lanes a, Lanes b) { return a >= b || a != a ? a : b; }
+INLINE Lanes signum(Lanes x) { return x > 0 ? ONE : x < 0 ? -ONE : ZERO; }
+INLINE Lanes one_minus_square(Lanes x) { return (1 - x) * (1 + x); }
+
+// The part of g that goes to `mine` when the larger value wins. A tie splits it.
+INLINE Lanes share(Lanes g, Lanes mine, Lanes other) { return mine == other ? g * 0.5 : mine < other ? ZERO : g; }
+
+INLINE Lanes floored_remainder(Lanes a, Lanes b) {
+    const Lanes rest = fmod(a, b);
+    return SIGNS_DIFFER(rest, b) ? rest + b : rest;
+}
+
+INLINE Lanes floored_quotient(Lanes a, Lanes b) {
+    const Lanes rest = fmod(a, b), whole = rint((a - rest) / b);
+    return b == 0 ? a / b : SIGNS_DIFFER(rest, b) ? whole - 1 : whole;
+}
+
+INLINE Lanes inverse_square_norm(Lanes a, Lanes b) {
+    const Lanes norm = a * a + b * b;
+    return norm == 0 ? ZERO : 1 / norm;
+}
+
+INLINE Lanes logistic(Lanes x) {
+    const Lanes small = exp(-fabs(x));
+    return (x < 0 ? small : ONE) / (small + 1);
+}
+
+INLINE Lanes bell(Lanes x) { return exp(x * x * -0.5); }
+
+// The standard normal distribution function. In single precision it is the CPU backend's fit, which
+// shares its exponential with the density and is cheaper than erfc.
+INLINE Lanes normal_below(Lanes x) {
+#if IS_DOUBLE
+    return 0.5 * erfc(x * -ROOT_HALF);
+#else
+    const Lanes t = 1 / (fabs(x) * 0.3125 + 1);
+    const Lanes high = ((0.031449914 * t - 0.11892107) * t + 0.109906055) * t + 0.02485238;
+    const Lanes tail = ((((high * t + 0.08912059) * t + 0.11482577) * t + 0.12404684) * t + 0.12471957) * t * bell(x);
+    return x < 0 ? tail : 1 - tail;
+#endif
+}
+
+INLINE Lanes fast_gelu_gate(Lanes x) { return logistic(x * (x * x * GELU_CUBIC + GELU_LINEAR)); }
+
+// The derivative of x gate, where the gate is the sigmoid of something with this slope.
+INLINE Lanes gated_slope(Lanes x, Lanes gate, Lanes slope) { return gate * (x * (1 - gate) * slope + 1); }
+
+// tanh(softplus(x)).
+INLINE Lanes mish_gate(Lanes x) {
+    const Lanes e = exp(x > 20 ? (Lanes)20 : x), n = e * (e + 2);
+    return n / (n + 2);
+}
+
+INLINE Lanes mish_slope(Lanes x) {
+    const Lanes gate = mish_gate(x);
+    return gate + x * logistic(x) * one_minus_square(gate);
+}
+
+INLINE Lanes evaluate(int formula, Lanes a, Lanes b, Lanes c, Lanes d) {
+    switch (formula) {
+        VALUE(Add, a + b);
+        VALUE(Sub, a - b);
+        VALUE(Mul, a * b);                 GRADIENT(Mul, 0, a * b); GRADIENT(Mul, 1, a * b);
+        VALUE(Div, a / b);                 GRADIENT(Div, 0, a / b); GRADIENT(Div, 1, -a * (b / c / c));
+        VALUE(Minimum, smaller(a, b));     GRADIENT(Minimum, 0, share(a, c, b)); GRADIENT(Minimum, 1, share(a, b, c));
+        VALUE(Maximum, larger(a, b));      GRADIENT(Maximum, 0, share(a, b, c)); GRADIENT(Maximum, 1, share(a, c, b));
+        VALUE(Clamp, smaller(larger(a, b), c));
+        GRADIENT(Clamp, 0, c <= b && b <= d ? a : ZERO);
+        VALUE(NanToNum, isfinite(a) ? a : a != a ? b : a > 0 ? c : d);
+        GRADIENT(NanToNum, 0, isfinite(b) ? a : ZERO);
+
+        VALUE(Neg, -a);
+        VALUE(Abs, fabs(a));               GRADIENT(Abs, 0, a * signum(b));
+        VALUE(Sign, signum(a));
+        VALUE(Floor, floor(a));
+        VALUE(Ceil, ceil(a));
+        VALUE(Round, rint(a));
+        VALUE(Trunc, trunc(a));
+        VALUE(Recip, 1 / a);               GRADIENT(Recip, 0, -a * (b * b));
+        VALUE(Sqrt, sqrt(a));              GRADIENT(Sqrt, 0, a / (b + b));
+        VALUE(Rsqrt, 1 / sqrt(a));         GRADIENT(Rsqrt, 0, a * -0.5 * (b * b * b));
+        VALUE(Square, a * a);              GRADIENT(Square, 0, a * (b + b));
+        VALUE(Relu, a < 0 ? ZERO : a);     GRADIENT(Relu, 0, b <= 0 ? ZERO : a);
+        VALUE(Prelu, a > 0 ? a : a * b);   GRADIENT(Prelu, 0, b > 0 ? a : a * c); GRADIENT(Prelu, 1, b > 0 ? ZERO : a * b);
+
+        VALUE(Eq, a == b ? ONE : ZERO);
+        VALUE(Ne, a != b ? ONE : ZERO);
+        VALUE(Lt, a < b ? ONE : ZERO);
+        VALUE(Le, a <= b ? ONE : ZERO);
+        VALUE(IsNan, a != a ? ONE : ZERO);
+        VALUE(IsFinite, isfinite(a) ? ONE : ZERO);
+        VALUE(Choose, a != 0 ? b : c);
+
+        VALUE(Rem, floored_remainder(a, b));
+        GRADIENT(Rem, 1, -a * floored_quotient(b, c));
+        VALUE(Pow, pow(a, b));
+        GRADIENT(Pow, 0, c == 0 ? ZERO : a * (c * pow(b, c - 1)));
+        GRADIENT(Pow, 1, a * (b == 0 && c >= 0 ? ZERO : pow(b, c) * log(b)));
+        VALUE(Exp, exp(a));                GRADIENT(Exp, 0, a * b);
+        VALUE(Expm1, expm1(a));            GRADIENT(Expm1, 0, a * (b + 1));
+        VALUE(Ln, log(a));                 GRADIENT(Ln, 0, a / b);
+        VALUE(Log1p, log1p(a));            GRADIENT(Log1p, 0, a / (b + 1));
+        VALUE(Sin, sin(a));                GRADIENT(Sin, 0, a * cos(b));
+        VALUE(Cos, cos(a));                GRADIENT(Cos, 0, -a * sin(b));
+        VALUE(Tan, tan(a));                GRADIENT(Tan, 0, a * (b * b + 1));
+        VALUE(Asin, asin(a));              GRADIENT(Asin, 0, a / sqrt(one_minus_square(b)));
+        VALUE(Acos, acos(a));              GRADIENT(Acos, 0, -a / sqrt(one_minus_square(b)));
+        VALUE(Atan, atan(a));              GRADIENT(Atan, 0, a / (b * b + 1));
+        VALUE(Atan2, atan2(a, b));
+        GRADIENT(Atan2, 0, a * c * inverse_square_norm(b, c));
+        GRADIENT(Atan2, 1, -a * b * inverse_square_norm(b, c));
+        VALUE(Sinh, sinh(a));              GRADIENT(Sinh, 0, a * cosh(b));
+        VALUE(Cosh, cosh(a));              GRADIENT(Cosh, 0, a * sinh(b));
+        VALUE(Tanh, tanh(a));              GRADIENT(Tanh, 0, a * one_minus_square(b));
+        VALUE(Erf, erf(a));                GRADIENT(Erf, 0, a * TWO_OVER_ROOT_PI * exp(-b * b));
+
+        VALUE(Elu, a > 0 ? a : expm1(a) * b);
+        GRADIENT(Elu, 0, b > 0 ? a : a * c * exp(b));
+        VALUE(Gelu, a * normal_below(a));
+        GRADIENT(Gelu, 0, a * (normal_below(b) + b * bell(b) * (0.5 * TWO_OVER_ROOT_PI * ROOT_HALF)));
+        VALUE(FastGelu, a * fast_gelu_gate(a));
+        GRADIENT(FastGelu, 0, a * gated_slope(b, fast_gelu_gate(b), b * b * (3 * GELU_CUBIC) + GELU_LINEAR));
+        VALUE(Silu, a * logistic(a));      GRADIENT(Silu, 0, a * gated_slope(b, logistic(b), ONE));
+        VALUE(Sigmoid, logistic(a));       GRADIENT(Sigmoid, 0, a * (1 - b) * b);
+        VALUE(Softplus, a > 20 ? a : log1p(exp(a)));
+        GRADIENT(Softplus, 0, b > 20 ? a : a * logistic(b));
+        VALUE(Mish, a * mish_gate(a));     GRADIENT(Mish, 0, a * mish_slope(b));
+    }
+    return a;
+}
+
+#endif

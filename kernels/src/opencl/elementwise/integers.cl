@@ -1,0 +1,45 @@
+// The functions of integers and bools. Signed overflow is undefined in C, so it is done unsigned.
+
+#if (IS_INTEGER || IS_BOOL) && !CONVERTS
+
+INLINE Value minus(Value a, Value b) { return (ulong)a - (ulong)b; }
+
+// Dividing by 0 can trap, and so can dividing the least integer by -1.
+INLINE Value floored_remainder(Value a, Value b) {
+    if (b == 0 || b == -1) return 0;
+    const Value rest = a % b;
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+INLINE Value floored_quotient(Value a, Value b) {
+    if (b == 0 || b == -1) return times(a, b);
+    return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+INLINE Value evaluate(int formula, Value a, Value b, Value c, Value d) {
+    switch (formula) {
+        VALUE(Add, plus(a, b));
+        VALUE(Sub, minus(a, b));
+        VALUE(Mul, times(a, b));
+        VALUE(Div, floored_quotient(a, b));
+        VALUE(Rem, floored_remainder(a, b));
+        VALUE(Minimum, min(a, b));
+        VALUE(Maximum, max(a, b));
+        VALUE(Clamp, min(max(a, b), c));
+        VALUE(Neg, minus(0, a));
+        VALUE(Abs, a < 0 ? minus(0, a) : a);
+        VALUE(Sign, (a > 0) - (a < 0));
+        VALUE(Square, times(a, a));
+        VALUE(Relu, a < 0 ? 0 : a);
+        VALUE(Eq, a == b);
+        VALUE(Ne, a != b);
+        VALUE(Lt, a < b);
+        VALUE(Le, a <= b);
+        VALUE(And, a & b);
+        VALUE(Or, a | b);
+        VALUE(Choose, a ? b : c);
+    }
+    return a;
+}
+
+#endif

@@ -1,0 +1,96 @@
+//! Ties, singular points, and the limits of each type.
+
+use tensure::prelude::*;
+
+use crate::common::assert_close;
+
+on_every_device!(
+    a_tie_splits_the_gradient,
+    a_filled_infinity_leaves_no_trace,
+    singular_points_have_finite_gradients,
+    activations_survive_large_inputs,
+    integer_division_never_traps,
+    integers_wrap,
+    halves_meet_scalars_as_in_pytorch,
+    complex_division_does_not_overflow_early,
+);
+
+fn a_tie_splits_the_gradient<D: Device>(dev: &D) {
+    let (a, b) = (dev.tensor(2f32).trace(), dev.tensor(2f32).trace());
+    let gradients = a.maximum(&b).backward();
+    assert_eq!([gradients.get(&a).item(), gradients.get(&b).item()], [0.5, 0.5]);
+    assert_eq!(a.minimum(&a).backward().get(&a).item(), 1.0);
+}
+
+fn a_filled_infinity_leaves_no_trace<D: Device>(dev: &D) {
+    let x = dev.tensor([f32::NEG_INFINITY, 1.]).trace();
+    let filled = x.masked_fill(&dev.tensor([true, false]), 0.0);
+    assert_eq!(filled.array(), [0., 1.]);
+    assert_eq!(filled.backward_with(&dev.tensor([f32::NAN, 3.])).get(&x).array(), [0., 3.]);
+}
+
+fn singular_points_have_finite_gradients<D: Device>(dev: &D) {
+    let (a, b) = (dev.tensor([0f32, 2.]).trace(), dev.tensor([1f32, 1.]).trace());
+    let gradients = a.pow(&b).sum().backward();
+    assert_close(&gradients.get(&b).array(), &[0., 2. * 2f32.ln()], 1e-6, "db");
+    assert_close(&gradients.get(&a).array(), &[1., 1.], 1e-6, "da");
+
+    let x = dev.tensor(100f32).trace();
+    assert_eq!(x.elu(1.0).backward().get(&x).item(), 1.0);
+}
+
+fn activations_survive_large_inputs<D: Device>(dev: &D) {
+    let x = dev.tensor([-1e9f32, -200., 200., 1e9]).trace();
+    for (name, y) in [
+        ("gelu", x.gelu()),
+        ("fast_gelu", x.fast_gelu()),
+        ("silu", x.silu()),
+        ("softplus", x.softplus()),
+        ("mish", x.mish()),
+    ] {
+        assert_close(&y.array(), &[0., 0., 200., 1e9], 1e-7, name);
+        assert_close(&y.sum().backward().get(&x).array(), &[0., 0., 1., 1.], 1e-7, name);
+    }
+}
+
+fn integer_division_never_traps<D: Device>(dev: &D) {
+    let (a, b) = (dev.tensor([7, -7, i64::MIN, i64::MIN, 5]), dev.tensor([0, 0, -1, 3i64, -1]));
+    assert_eq!((&a / &b).array(), [0, 0, i64::MIN, i64::MIN / 3 - 1, -5]);
+    assert_eq!((&a % &b).array(), [0, 0, 0, 1, 0]);
+    let (a, b) = (dev.tensor([7, i32::MIN]), dev.tensor([0, -1i32]));
+    assert_eq!(((&a / &b).array(), (&a % &b).array()), ([0, i32::MIN], [0, 0]));
+    let (a, b) = (dev.tensor([7u8, 254, 255]), dev.tensor([0u8, 255, 255]));
+    assert_eq!(((&a / &b).array(), (&a % &b).array()), ([0, 0, 1], [0, 254, 0]));
+}
+
+fn integers_wrap<D: Device>(dev: &D) {
+    let x = dev.tensor([i64::MAX, i64::MIN]);
+    assert_eq!((&x + 1).array(), [i64::MIN, i64::MIN + 1]);
+    assert_eq!(((-&x).array()[1], x.abs().array()[1]), (i64::MIN, i64::MIN));
+    assert_eq!(x.eq(i64::MAX - 1).array(), [false, false]);
+    let bytes = dev.tensor([0u8, 200]);
+    assert_eq!(
+        [(&bytes * 2).array(), (&bytes - 1).array(), (-&bytes).array()],
+        [[0, 144], [255, 199], [0, 56]]
+    );
+    assert_eq!(
+        [bytes.abs().array(), bytes.sign().array(), bytes.clamp_min(9).array()],
+        [[0, 200], [0, 1], [9, 200]]
+    );
+    assert_eq!(bytes.gt(100).array(), [false, true]);
+}
+
+fn halves_meet_scalars_as_in_pytorch<D: Device>(dev: &D) {
+    let x = dev.tensor([f16::from_f32(0.1), f16::INFINITY]);
+    assert_eq!(x.eq(0.1).array(), [true, false]);
+    // The scalar alone is out of range.
+    assert_eq!((&x * 1e5).array()[0], f16::from_f32(f32::from(f16::from_f32(0.1)) * 1e5));
+    assert_eq!(x.nan_to_num().array()[1], f16::MAX);
+    assert_eq!(dev.tensor(bf16::NEG_INFINITY).nan_to_num().item(), bf16::MIN);
+}
+
+fn complex_division_does_not_overflow_early<D: Device>(dev: &D) {
+    let z = dev.tensor([Complex32::new(3e30, 4e30), Complex32::new(4e-30, 3e-30)]);
+    assert_close(&(&z / &z).array(), &[1., 1.], 1e-6, "z / z");
+    assert_close(&(z.abs() * dev.tensor([1e-30, 1e30])).array(), &[5., 5.], 1e-6, "|z|");
+}

@@ -1,0 +1,11 @@
+//! Elementwise functions, operators, comparisons and conversions.
+
+#[path = "../common/mod.rs"]
+#[macro_use]
+mod common;
+
+mod conversions;
+mod edges;
+mod operators;
+mod pytorch;
+mod views;
