@@ -7,6 +7,8 @@
 mod erf;
 mod exp;
 mod log;
+#[cfg(test)]
+mod tests;
 mod trig;
 
 use fearless_simd::prelude::*;
