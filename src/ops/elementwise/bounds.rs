@@ -41,7 +41,7 @@ impl<S: Shape, E: Real, D: Device> Tensor<S, E, D> {
     }
 
     /// Limits each element to the range from `min` to `max`. NaN stays NaN, and if `min` is above
-    /// `max`, every element becomes `max`.
+    /// `max`, every element becomes `max`. An element that is on a bound gets no gradient.
     ///
     /// ```
     /// # use tensure::prelude::*;

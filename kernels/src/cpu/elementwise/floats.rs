@@ -80,7 +80,7 @@ formulas! {
     Minimum: |a, b| minimum(a, b), 0: |g, a, b| share(g, b, a), 1: |g, a, b| share(g, a, b);
     Maximum: |a, b| maximum(a, b), 0: |g, a, b| share(g, a, b), 1: |g, a, b| share(g, b, a);
     Clamp: |x, low, high| minimum(maximum(x, low), high),
-        0: |g, x, low, high| g.only(low.at_most(x) & x.at_most(high));
+        0: |g, x, low, high| g.only(inside(low, x) & inside(x, high));
     NanToNum: |x, nan, high, low| x.when(x.finite(), nan.when(x.nan(), high.when(x.positive(), low))),
         0: |g, x| g.only(x.finite());
 
@@ -169,6 +169,12 @@ fn minimum<L: Lanes>(a: L, b: L) -> L {
 #[inline(always)]
 fn maximum<L: Lanes>(a: L, b: L) -> L {
     a.when(b.at_most(a) | a.nan(), b)
+}
+
+/// Whether `a` is below `b`, where one is a bound. An infinite bound is none, and holds nothing back.
+#[inline(always)]
+fn inside<L: Lanes>(a: L, b: L) -> L::Mask {
+    a.below(b) | (a.equals(b) & !a.finite())
 }
 
 /// The part of `g` that goes to `mine` when the larger value wins. A tie splits it.

@@ -10,6 +10,8 @@
 #define GELU_LINEAR 1.5957691216057308
 #define GELU_CUBIC (GELU_LINEAR * 0.044715)
 #define SIGNS_DIFFER(a, b) (((a) < 0 && (b) > 0) || ((a) > 0 && (b) < 0))
+// Whether a is below b, where one is a bound. An infinite bound is none, and holds nothing back.
+#define INSIDE(a, b) ((a) < (b) || ((a) == (b) && isinf(a)))
 
 INLINE Lanes smaller(Lanes a, Lanes b) { return a <= b || a != a ? a : b; }
 INLINE Lanes larger(Lanes a, Lanes b) { return a >= b || a != a ? a : b; }
@@ -79,7 +81,7 @@ INLINE Lanes evaluate(int formula, Lanes a, Lanes b, Lanes c, Lanes d) {
         VALUE(Minimum, smaller(a, b));     GRADIENT(Minimum, 0, share(a, c, b)); GRADIENT(Minimum, 1, share(a, b, c));
         VALUE(Maximum, larger(a, b));      GRADIENT(Maximum, 0, share(a, b, c)); GRADIENT(Maximum, 1, share(a, c, b));
         VALUE(Clamp, smaller(larger(a, b), c));
-        GRADIENT(Clamp, 0, c <= b && b <= d ? a : ZERO);
+        GRADIENT(Clamp, 0, INSIDE(c, b) && INSIDE(b, d) ? a : ZERO);
         VALUE(NanToNum, isfinite(a) ? a : a != a ? b : a > 0 ? c : d);
         GRADIENT(NanToNum, 0, isfinite(b) ? a : ZERO);
 
