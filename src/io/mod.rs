@@ -1,21 +1,29 @@
 //! Tensors, modules and training runs in files.
+//!
+//! A [`StateDict`] holds named tensors, and is read from and written to each format. A module is
+//! saved and loaded through [`ModuleFiles`], and a whole run through [`Checkpoint`]. Every save is
+//! atomic and synced, and a damaged file gives an error that names the cause.
 
+mod checkpoint;
 mod dict;
 mod disk;
 mod entry;
 mod formats;
+mod module;
 mod rearrange;
 mod source;
 mod state;
 
+pub use checkpoint::Checkpoint;
 pub use dict::StateDict;
 pub(crate) use disk::{in_file, io_error, open_file, write_atomically};
 #[cfg(feature = "npy")]
 pub use formats::{NpyOptions, load_npy, save_npy};
+pub use module::{LoadOptions, LoadReport, ModuleFiles};
 pub use state::State;
 
 pub(crate) mod prelude {
-    pub use super::StateDict;
+    pub use super::{Checkpoint, LoadOptions, ModuleFiles, StateDict};
     #[cfg(feature = "npy")]
     pub use super::{NpyOptions, load_npy, save_npy};
 }

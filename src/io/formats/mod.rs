@@ -83,27 +83,28 @@ fn save(state: &StateDict, path: &Path) -> Result<()> {
 }
 
 fn open(path: &Path, limit: Option<u64>) -> Result<StateDict> {
-    in_file(path, || {
-        let source = Source::open(path)?;
-        let state = read(&source)?;
-        let limit = limit.unwrap_or(source.len().saturating_mul(100).saturating_add(256 << 20));
-        let costs = state.entries.values().map(|entry| match entry {
-            Entry::Stored(stored) => u128::from(stored.cost()),
-            _ => 0,
-        });
-        let total: u128 = costs.sum();
-        ensure!(
-            total <= limit.into(),
-            Format,
-            "its {} bytes expand to {total}, past the limit of {limit}; \
-             `StateDict::open_with_limit` sets another",
-            source.len()
-        );
-        Ok(state)
-    })
+    in_file(path, || read(&Source::open(path)?, limit))
 }
 
-fn read(source: &Arc<Source>) -> Result<StateDict> {
+pub(super) fn read(source: &Arc<Source>, limit: Option<u64>) -> Result<StateDict> {
+    let state = read_any(source)?;
+    let limit = limit.unwrap_or(source.len().saturating_mul(100).saturating_add(256 << 20));
+    let costs = state.entries.values().map(|entry| match entry {
+        Entry::Stored(stored) => u128::from(stored.cost()),
+        _ => 0,
+    });
+    let total: u128 = costs.sum();
+    ensure!(
+        total <= limit.into(),
+        Format,
+        "its {} bytes expand to {total}, past the limit of {limit}; \
+         `StateDict::open_with_limit` sets another",
+        source.len()
+    );
+    Ok(state)
+}
+
+fn read_any(source: &Arc<Source>) -> Result<StateDict> {
     match &source.head(24)?[..] {
         [] => bail!(Format, "it is empty"),
         #[cfg(feature = "npy")]

@@ -1,0 +1,228 @@
+//! Saving a module's parameters and buffers, and loading them, all or not at all.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use tensure_kernels::ErrorKind;
+
+use super::StateDict;
+use super::entry::host_bytes;
+use crate::error::{Error, Result};
+use crate::nn::{Module, NamedParam, Slot, named_slots};
+use crate::raw::RawTensor;
+
+/// Saving and loading, which every [`Module`] has.
+///
+/// Parameters and buffers go by their paths, as in PyTorch. A tied parameter is saved once, under
+/// its first path, and loads from any of its paths.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("layer.safetensors");
+/// let dev = Cpu::default();
+/// let trained = Linear::<3, 2>::new(&dev);
+/// trained.save(&path)?;
+///
+/// let mut fresh = Linear::<3, 2>::new(&dev);
+/// fresh.load(&path)?;
+/// assert_eq!(fresh.weight.tensor().array(), trained.weight.tensor().array());
+/// # Ok::<(), tensure::Error>(())
+/// ```
+pub trait ModuleFiles: Module {
+    /// The current values by path. Nothing is copied, and later steps leave them alone. Two
+    /// tensors with one path are an error.
+    fn state_dict(&self) -> Result<StateDict> {
+        gather(named_slots(self))
+    }
+
+    /// Takes each parameter's and buffer's values from `state`. Ties, freezing and modes stay.
+    ///
+    /// One error lists every key that is missing or unexpected, or has the wrong shape or element
+    /// type. After any error the module is as it was.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let dev = Cpu::default();
+    /// let mut state = StateDict::new();
+    /// state.insert("weight", &dev.tensor([[1f64, 2.]]));
+    ///
+    /// let mut layer = Linear::<2, 1>::new(&dev);
+    /// let report = layer.load_state_dict(&state, LoadOptions::new().convert_types().allow_missing())?;
+    /// assert_eq!(layer.weight.tensor().array(), [[1., 2.]]);
+    /// assert_eq!(report.missing, ["bias"]);
+    /// # Ok::<(), tensure::Error>(())
+    /// ```
+    fn load_state_dict(&mut self, state: &StateDict, options: LoadOptions) -> Result<LoadReport> {
+        Staged::read(&named_slots(self), state, options).map(Staged::commit)
+    }
+
+    /// Writes the [`state_dict`](Self::state_dict) with [`StateDict::save`].
+    fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.state_dict()?.save(path)
+    }
+
+    /// Loads a file of any format that [`StateDict::open`] reads. It must fit the module exactly.
+    fn load(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        self.load_state_dict(&StateDict::open(path)?, LoadOptions::new()).map(drop)
+    }
+}
+
+impl<M: Module + ?Sized> ModuleFiles for M {}
+
+/// How far a [`StateDict`] may differ from the module that loads it. By default, not at all.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct LoadOptions {
+    allow_missing: bool,
+    allow_unexpected: bool,
+    convert_types: bool,
+}
+
+impl LoadOptions {
+    /// The default.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Leaves a parameter or buffer as it is if there are no values for it.
+    pub fn allow_missing(self) -> Self {
+        Self { allow_missing: true, ..self }
+    }
+
+    /// Passes over tensors that the module has no place for.
+    pub fn allow_unexpected(self) -> Self {
+        Self { allow_unexpected: true, ..self }
+    }
+
+    /// Converts elements to the module's types, as `to_dtype` does.
+    pub fn convert_types(self) -> Self {
+        Self { convert_types: true, ..self }
+    }
+}
+
+/// What a load passed over, as its [`LoadOptions`] allowed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LoadReport {
+    /// The module's paths that got no values.
+    pub missing: Vec<String>,
+    /// The names of the tensors that were not used.
+    pub unexpected: Vec<String>,
+}
+
+fn gather(slots: Vec<NamedParam>) -> Result<StateDict> {
+    all_paths(&slots)?;
+    let mut state = StateDict::new();
+    slots.into_iter().for_each(|named| state.insert_raw(named.name, named.slot.values()));
+    Ok(state)
+}
+
+fn paths(named: &NamedParam) -> impl Iterator<Item = &str> {
+    [&named.name].into_iter().chain(&named.aliases).map(String::as_str)
+}
+
+fn all_paths(slots: &[NamedParam]) -> Result<HashSet<&str>> {
+    let mut all = HashSet::new();
+    for path in slots.iter().flat_map(paths) {
+        ensure!(all.insert(path), Argument, "two of the module's tensors have the path `{path}`");
+    }
+    Ok(all)
+}
+
+/// A module's next values, all read and on their devices, so that nothing is left to fail.
+pub(super) struct Staged {
+    values: Vec<(Arc<Slot>, RawTensor)>,
+    report: LoadReport,
+}
+
+impl Staged {
+    pub fn read(slots: &[NamedParam], state: &StateDict, options: LoadOptions) -> Result<Self> {
+        let report = compare(slots, state, options)?;
+        // Comparing tied weights takes room for a second copy, which the rest can then reuse.
+        let mut order: Vec<_> = slots.iter().collect();
+        order.sort_by_key(|named| named.aliases.is_empty());
+
+        let mut values = Vec::new();
+        for named in order {
+            let current = named.slot.values();
+            let read = |path| {
+                let entry = state.entry(path)?;
+                entry.named(path, |entry| entry.read_as(current.dtype(), current.device()))
+            };
+            let mut present = paths(named).filter(|path| state.contains(path));
+            let Some(first) = present.next() else { continue };
+            let next = read(first)?;
+            for other in present {
+                ensure!(
+                    host_bytes(&next.to_host()?)? == host_bytes(&read(other)?.to_host()?)?,
+                    Argument,
+                    "{}`{first}` and `{other}` differ, but the module ties them; untie them, or \
+                     drop one with `StateDict::retain`",
+                    state.place()
+                );
+            }
+            values.push((named.slot.clone(), next));
+        }
+        Ok(Self { values, report })
+    }
+
+    pub fn commit(self) -> LoadReport {
+        self.values.into_iter().for_each(|(slot, values)| *slot.write() = values);
+        self.report
+    }
+}
+
+/// Finds all that the headers can tell, without reading a tensor.
+fn compare(slots: &[NamedParam], state: &StateDict, options: LoadOptions) -> Result<LoadReport> {
+    let known = all_paths(slots)?;
+    let absent = slots.iter().filter(|named| !paths(named).any(|path| state.contains(path)));
+    let report = LoadReport {
+        missing: absent.map(|named| named.name.clone()).collect(),
+        unexpected: state.names().filter(|name| !known.contains(name)).map(Into::into).collect(),
+    };
+
+    let mut faults = Vec::new();
+    if !options.allow_missing && !report.missing.is_empty() {
+        faults.push((ErrorKind::Argument, format!("missing: `{}`", report.missing.join("`, `"))));
+    }
+    if !options.allow_unexpected && !report.unexpected.is_empty() {
+        let names = report.unexpected.join("`, `");
+        faults.push((ErrorKind::Argument, format!("unexpected: `{names}`")));
+    }
+    for named in slots {
+        let current = named.slot.values();
+        for (path, entry) in paths(named).filter_map(|path| state.entries.get_key_value(path)) {
+            let mut differs = |kind, found: &dyn ToString, wanted: &dyn ToString, advice| {
+                let (found, wanted) = (found.to_string(), wanted.to_string());
+                faults.push((
+                    kind,
+                    format!("`{path}` is {found}, and the module's is {wanted}{advice}"),
+                ));
+            };
+            match entry.sizes().and_then(|sizes| Ok((sizes, entry.dtype()?))) {
+                Ok((sizes, dtype)) => {
+                    if sizes != current.sizes() {
+                        differs(ErrorKind::Shape, sizes, current.sizes(), "");
+                    }
+                    if dtype != current.dtype() && !options.convert_types {
+                        differs(
+                            ErrorKind::DType,
+                            &dtype,
+                            &current.dtype(),
+                            "; see `convert_types`",
+                        );
+                    }
+                }
+                Err(error) => faults.push((error.kind(), format!("`{path}`: {error}"))),
+            }
+        }
+    }
+    let Some(&(kind, _)) = faults.first() else { return Ok(report) };
+    let lines: String = faults.iter().flat_map(|(_, text)| ["\n  ", text]).collect();
+    Err(Error::new(
+        kind,
+        format_args!("{}the tensors do not fit the module:{lines}", state.place()),
+    ))
+}
