@@ -28,6 +28,7 @@ mod containers;
 mod convert;
 mod forward;
 mod layers;
+mod loss;
 mod mode;
 mod module;
 mod named;
@@ -40,6 +41,7 @@ pub use containers::Constant;
 pub use convert::{Carry, Conversion, FromModule, WithDevice, WithDtype};
 pub use forward::Forward;
 pub use layers::*;
+pub use loss::*;
 pub use mode::Mode;
 pub use module::Module;
 pub use named::NamedParam;
@@ -62,5 +64,6 @@ pub use visitor::Visitor;
 
 pub(crate) mod prelude {
     pub use super::layers::prelude::*;
+    pub use super::loss::*;
     pub use super::{Buffer, Forward, Module, Param};
 }

@@ -11,6 +11,7 @@ use tensure_shapes::Shape;
 
 use super::slot::{Handle, Role};
 use super::{Conversion, FromModule, Module, Visitor, WithDevice, WithDtype};
+use crate::autograd::Var;
 use crate::error::Result;
 use crate::tensor::{GhostTensor, HasGhost, Tensor, Types};
 
@@ -122,7 +123,11 @@ macro_rules! holders {
         impl<S: Shape, E: Element, D: Device> $holder<S, E, D> {
             /// The current values. They are shared, not copied, and a later write leaves them alone.
             pub fn tensor(&self) -> Tensor<S, E, D> {
-                Tensor::wrap(self.handle.slot.var())
+                Tensor::wrap(self.var())
+            }
+
+            pub(crate) fn var(&self) -> Var {
+                self.handle.slot.var()
             }
 
             /// The shape.

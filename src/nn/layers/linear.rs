@@ -5,11 +5,12 @@ use tensure_kernels::{Device, Float};
 use tensure_macros::operation;
 use tensure_shapes::{Const, ConstDim, Dim, MatMulShape, Shape};
 
+use super::init;
 use crate::autograd::Var;
 use crate::error::Result;
 use crate::nn::{Forward, Module, Param};
 use crate::ops::matmul::matmul;
-use crate::ops::{Sample, Uniform, view};
+use crate::ops::view;
 use crate::tensor::Tensor;
 
 /// `x · weightᵀ + bias` on the last axis, from `IN` features to `OUT`.
@@ -56,15 +57,17 @@ impl<In: Dim, Out: Dim, E: Float, D: Device> LinearOf<In, Out, E, D> {
     /// [`new`](Self::new) with the sizes as values.
     #[operation("Linear::with_sizes")]
     pub fn try_with_sizes(dev: &D, inputs: In, outputs: Out) -> Result<Self> {
-        let bound = if inputs.size() == 0 { 0.0 } else { (inputs.size() as f64).sqrt().recip() };
-        let initial = Uniform::new(-bound, bound);
-        let weight = Param::new(&dev.try_sample_like((outputs, inputs), initial)?);
-        Ok(Self { weight, bias: Some(Param::new(&dev.try_sample_like((outputs,), initial)?)) })
+        let weight = init::by_fan_in(dev, (outputs, inputs), inputs.size())?;
+        Ok(Self { weight, bias: Some(init::by_fan_in(dev, (outputs,), inputs.size())?) })
     }
 
     /// The layer with no bias.
     pub fn without_bias(self) -> Self {
         Self { bias: None, ..self }
+    }
+
+    pub(super) fn apply(&self, x: &Var) -> Result<Var> {
+        linear(x, &self.weight.var(), self.bias.as_ref().map(Param::var).as_ref())
     }
 }
 
@@ -76,8 +79,7 @@ where
 
     #[operation("Linear")]
     fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
-        let bias = self.bias.as_ref().map(|bias| bias.tensor().var);
-        linear(&input.var, &self.weight.tensor().var, bias.as_ref()).map(Tensor::wrap)
+        self.apply(&input.var).map(Tensor::wrap)
     }
 }
 

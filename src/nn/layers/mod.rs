@@ -1,9 +1,39 @@
-//! The layers. Each is generic over its dimensions, and has an alias for `const` sizes.
+//! The layers. One with weights is generic over its dimensions, and has an alias for `const` sizes.
 
+mod activation;
+mod attention;
+mod batch_norm;
+mod cache;
+mod chain;
+mod conv;
+mod dropout;
+mod embedding;
+mod init;
 mod linear;
+mod norm;
+mod recurrent;
+mod rotary;
+mod transformer;
 
-pub use linear::{Linear, LinearOf};
+pub use conv::{Fixed, GroupShare};
+pub use norm::HasSize;
+pub use prelude::*;
+pub use recurrent::{Gates, GruGates, LstmGates, Recurrent};
 
 pub(super) mod prelude {
-    pub use super::{Linear, LinearOf};
+    pub use super::activation::{Activation, Flatten, Gelu, Relu, Sigmoid, Silu, Tanh};
+    pub use super::attention::{MultiHeadAttention, MultiHeadAttentionOf};
+    pub use super::batch_norm::{BatchNorm, BatchNormOf};
+    pub use super::cache::{Cached, KvCache};
+    pub use super::conv::{
+        Conv1d, Conv1dOf, Conv2d, Conv2dOf, ConvTranspose1d, ConvTranspose1dOf, ConvTranspose2d,
+        ConvTranspose2dOf,
+    };
+    pub use super::dropout::Dropout;
+    pub use super::embedding::{Embedding, EmbeddingOf};
+    pub use super::linear::{Linear, LinearOf};
+    pub use super::norm::{GroupNorm, GroupNormOf, LayerNorm, LayerNormOf, RmsNorm, RmsNormOf};
+    pub use super::recurrent::{Gru, GruOf, Lstm, LstmOf};
+    pub use super::rotary::Rotary;
+    pub use super::transformer::{DecoderBlock, DecoderBlockOf, EncoderBlock, EncoderBlockOf};
 }

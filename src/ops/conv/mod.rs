@@ -1,7 +1,7 @@
 //! Convolutions in one and two dimensions, and their transposed forms.
 
 mod computed;
-mod erased;
+pub(crate) mod erased;
 mod rules;
 mod settings;
 mod stated;

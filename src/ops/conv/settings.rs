@@ -214,7 +214,7 @@ impl Values {
         [self.stride, self.padding, self.dilation, self.output_padding].map(|both| both[axis])
     }
 
-    pub(super) fn group_count(&self) -> usize {
+    pub(crate) fn group_count(&self) -> usize {
         self.groups
     }
 }

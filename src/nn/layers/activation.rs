@@ -1,0 +1,88 @@
+//! Operations with no weights, as layers for a chain.
+
+use tensure_kernels::{Device, Element, Float};
+use tensure_macros::operation;
+use tensure_shapes::{Axis, FlattenShape, Shape};
+
+use crate::autograd::Var;
+use crate::error::Result;
+use crate::nn::{Forward, Module};
+use crate::ops::elementwise::{Function, unary};
+use crate::tensor::Tensor;
+
+macro_rules! activations {
+    ($($name:ident $method:ident $label:literal,)*) => {$(
+        #[doc = concat!("[`Tensor::", stringify!($method), "`] as a layer.")]
+        #[derive(Clone, Copy, Debug, Default, Module)]
+        pub struct $name;
+
+        impl<S: Shape, E: Float, D: Device> Forward<Tensor<S, E, D>> for $name {
+            type Output = Tensor<S, E, D>;
+
+            #[operation($label)]
+            fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
+                Activation::$name.apply(input.var.clone()).map(Tensor::wrap)
+            }
+        }
+    )*};
+}
+
+activations! {
+    Relu relu "Relu",
+    Gelu gelu "Gelu",
+    Silu silu "Silu",
+    Tanh tanh "Tanh",
+    Sigmoid sigmoid "Sigmoid",
+}
+
+/// An activation chosen at run time, as by a transformer block's configuration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Activation {
+    /// [`Tensor::relu`].
+    Relu,
+    /// [`Tensor::gelu`].
+    Gelu,
+    /// [`Tensor::fast_gelu`].
+    FastGelu,
+    /// [`Tensor::silu`].
+    Silu,
+    /// [`Tensor::tanh`].
+    Tanh,
+    /// [`Tensor::sigmoid`].
+    Sigmoid,
+}
+
+impl Activation {
+    pub(super) fn apply(self, x: Var) -> Result<Var> {
+        let function = match self {
+            Self::Relu => Function::Relu,
+            Self::Gelu => Function::Gelu,
+            Self::FastGelu => Function::FastGelu,
+            Self::Silu => Function::Silu,
+            Self::Tanh => Function::Tanh,
+            Self::Sigmoid => Function::Sigmoid,
+        };
+        unary(function, x)
+    }
+}
+
+/// Merges all axes after the first into one, whose size the compiler computes.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let images: Tensor<Rank4<2, 3, 4, 5>> = Cpu::default().zeros();
+/// let rows: Tensor<Rank2<2, 60>> = Flatten.forward(&images);
+/// assert_eq!(rows.sizes(), [2, 60]);
+/// ```
+#[derive(Clone, Copy, Debug, Default, Module)]
+pub struct Flatten;
+
+impl<S: FlattenShape<Axis<1>>, E: Element, D: Device> Forward<Tensor<S, E, D>> for Flatten {
+    type Output = Tensor<<S as FlattenShape<Axis<1>>>::Out, E, D>;
+
+    #[operation("Flatten")]
+    fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
+        input.try_flatten(Axis::<1>)
+    }
+}

@@ -1,0 +1,190 @@
+//! Convolutions with learned weights.
+
+use tensure_kernels::cpu::Cpu;
+use tensure_kernels::traits::ConvDirection;
+use tensure_kernels::{Device, Float};
+use tensure_macros::operation;
+use tensure_shapes::{Const, ConstDim, Dim, Shape};
+
+use super::init;
+use crate::error::Result;
+use crate::nn::{Forward, Module, Param};
+use crate::ops::conv::erased::convolve;
+use crate::ops::{
+    Conv, Conv1dShape, Conv2dShape, ConvSettings, ConvTranspose1dShape, ConvTranspose2dShape,
+    Groups, PerAxis, Ungrouped,
+};
+use crate::tensor::Tensor;
+
+/// A number of groups, and the dimension of each group's share of some channels.
+pub trait GroupShare: Groups {
+    /// `Channels` itself where there are no groups, else `usize`.
+    type Of<Channels: Dim>: Dim;
+}
+
+impl GroupShare for Ungrouped {
+    type Of<Channels: Dim> = Channels;
+}
+
+impl<G: Dim> GroupShare for G {
+    type Of<Channels: Dim> = usize;
+}
+
+type Share<Z, Channels> = <<Z as ConvSettings>::Groups as GroupShare>::Of<Channels>;
+
+/// Settings without their groups, which change no size of input or output.
+type Whole<Z> = Conv<
+    <Z as ConvSettings>::Stride,
+    <Z as ConvSettings>::Padding,
+    <Z as ConvSettings>::Dilation,
+    Ungrouped,
+    <Z as ConvSettings>::OutputPadding,
+>;
+
+/// One group's share of the channels that the weight's second axis counts.
+fn share<Z: ConvSettings<Groups: GroupShare>, Channels: Dim>(
+    settings: Z,
+    other: usize,
+    channels: Channels,
+) -> Result<Share<Z, Channels>> {
+    let (groups, channels) = (settings.values().group_count(), channels.size());
+    let share =
+        channels.checked_div(groups).filter(|_| channels % groups == 0 && other % groups == 0);
+    share.and_then(Dim::from_size).ok_or_else(|| {
+        error!(Shape, "{other} and {channels} channels do not both split into {groups} groups")
+    })
+}
+
+fn side<D: Dim>(size: usize) -> D {
+    D::from_size(size).expect("a kernel's sides have the sizes of their types")
+}
+
+/// Each entry gives the order of the weight's channel axes, as types and as places in (inputs, outputs).
+macro_rules! layers {
+    ($($(#[$doc:meta])* $alias:ident $name:ident $label:literal $rule:ident $direction:ident $axes:literal
+        [$first:ident $second:ident] [$first_size:tt $second_size:tt]
+        Kernel: $kernel:ident ($($side:ty),*) |$given:ident| [$($size:ident),*] = $sizes:expr;)*) => {$(
+        $(#[$doc])*
+        pub type $alias<
+            const IN: usize, const OUT: usize, const KERNEL: usize, const STRIDE: usize = 1, const PADDING: usize = 0, E = f32, D = Cpu,
+        > = $name<Const<IN>, Const<OUT>, Const<KERNEL>, Conv<Const<STRIDE>, Const<PADDING>>, E, D>;
+
+        #[doc = concat!("[`", stringify!($alias), "`] for any dimensions, and for any [`Conv`] settings.")]
+        #[derive(Clone, Debug, Module)]
+        #[non_exhaustive]
+        pub struct $name<In: Dim, Out: Dim, Kernel: $kernel, Z: ConvSettings<Groups: GroupShare> = Conv, E: Float = f32, D: Device = Cpu> {
+            /// The filters, laid out as in PyTorch.
+            pub weight: Param<($first, Share<Z, $second>, $($side),*), E, D>,
+            /// One entry for each output channel, if the layer has a bias.
+            pub bias: Option<Param<(Out,), E, D>>,
+            #[module(skip)]
+            settings: Z,
+        }
+
+        impl<In: Dim, Out: Dim, Kernel: $kernel, Z: ConvSettings<Groups: GroupShare>, E: Float, D: Device> $name<In, Out, Kernel, Z, E, D> {
+            /// A layer with weights and bias uniform within ±1/√(the size of one filter), as in PyTorch.
+            #[operation($label)]
+            pub fn try_new(dev: &D) -> Result<Self>
+            where
+                In: ConstDim,
+                Out: ConstDim,
+                Kernel: Fixed,
+                Z: Fixed,
+            {
+                Self::try_with_sizes(dev, In::default(), Out::default(), Kernel::default(), Z::default())
+            }
+
+            /// [`new`](Self::new) with the sizes and the settings as values.
+            #[operation($label)]
+            pub fn try_with_sizes(dev: &D, inputs: In, outputs: Out, kernel: Kernel, settings: Z) -> Result<Self> {
+                let (channels, $given) = ((inputs, outputs), kernel);
+                let (share, [$($size),*]) = (share(settings, channels.$first_size.size(), channels.$second_size)?, $sizes);
+                let fan_in = share.size()$(.saturating_mul($size))*;
+                let weight = init::by_fan_in(dev, (channels.$first_size, share, $(side($size)),*), fan_in)?;
+                Ok(Self { weight, bias: Some(init::by_fan_in(dev, (outputs,), fan_in)?), settings })
+            }
+
+            /// The layer with no bias.
+            pub fn without_bias(self) -> Self {
+                Self { bias: None, ..self }
+            }
+        }
+
+        impl<S, In: Dim, Out: Dim, Kernel: $kernel, Z: ConvSettings<Groups: GroupShare>, E: Float, D: Device> Forward<Tensor<S, E, D>>
+            for $name<In, Out, Kernel, Z, E, D>
+        where
+            S: Shape + $rule<($first, $second, $($side),*), Whole<Z>>,
+        {
+            type Output = Tensor<<S as $rule<($first, $second, $($side),*), Whole<Z>>>::Out, E, D>;
+
+            #[operation($label)]
+            fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
+                let (weight, bias) = (self.weight.var(), self.bias.as_ref().map(Param::var));
+                convolve(ConvDirection::$direction, $axes, &input.var, &weight, bias.as_ref(), &self.settings.values()).map(Tensor::wrap)
+            }
+        }
+    )*};
+}
+
+/// Settings whose type states them in full, so that a layer needs no values to be made.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not all `Const`",
+    note = "make the layer with `with_sizes`"
+)]
+pub trait Fixed: Default {}
+
+impl<const N: usize> Fixed for Const<N> {}
+impl Fixed for Ungrouped {}
+impl<H: Fixed, W: Fixed> Fixed for (H, W) {}
+impl<S: Fixed, P: Fixed, D: Fixed, G: Fixed, O: Fixed> Fixed for Conv<S, P, D, G, O> {}
+
+layers! {
+    /// A convolution over `(batch, IN, length)`.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let dev = Cpu::default();
+    /// let y: Tensor<Rank3<1, 8, 4>> = Conv1d::<2, 8, 3, 2>::new(&dev).forward(&dev.zeros::<Rank3<1, 2, 9>, f32>());
+    /// assert_eq!(y.sizes(), [1, 8, 4]);
+    /// ```
+    Conv1d Conv1dOf "Conv1d" Conv1dShape Forward 1 [Out In] [1 0]
+        Kernel: Dim (Kernel) |kernel| [length] = [kernel.size()];
+
+    /// A convolution over `(batch, IN, height, width)`.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let dev = Cpu::default();
+    /// let images: Tensor<Rank4<1, 4, 28, 28>> = dev.zeros();
+    /// let halved: Tensor<Rank4<1, 8, 14, 14>> = Conv2d::<4, 8, 3, 2, 1>::new(&dev).forward(&images);
+    ///
+    /// let settings = Conv::new().groups(Const::<8>);
+    /// let depthwise = Conv2dOf::with_sizes(&dev, Const::<8>, Const::<8>, (Const::<1>, Const::<5>), settings);
+    /// assert_eq!(depthwise.forward(&halved).sizes(), [1, 8, 14, 10]);
+    /// ```
+    Conv2d Conv2dOf "Conv2d" Conv2dShape Forward 2 [Out In] [1 0]
+        Kernel: PerAxis (Kernel::Height, Kernel::Width) |kernel| [height, width] = kernel.sizes();
+
+    /// A transposed convolution over `(batch, IN, length)`.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let dev = Cpu::default();
+    /// let x: Tensor<Rank3<1, 4, 5>> = dev.zeros();
+    /// assert_eq!(ConvTranspose1d::<4, 2, 2, 2>::new(&dev).forward(&x).sizes(), [1, 2, 10]);
+    /// ```
+    ConvTranspose1d ConvTranspose1dOf "ConvTranspose1d" ConvTranspose1dShape Transposed 1 [In Out] [0 1]
+        Kernel: Dim (Kernel) |kernel| [length] = [kernel.size()];
+
+    /// A transposed convolution over `(batch, IN, height, width)`.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let dev = Cpu::default();
+    /// let x: Tensor<Rank4<1, 4, 7, 7>> = dev.zeros();
+    /// let doubled: Tensor<Rank4<1, 2, 14, 14>> = ConvTranspose2d::<4, 2, 4, 2, 1>::new(&dev).forward(&x);
+    /// assert_eq!(doubled.sizes(), [1, 2, 14, 14]);
+    /// ```
+    ConvTranspose2d ConvTranspose2dOf "ConvTranspose2d" ConvTranspose2dShape Transposed 2 [In Out] [0 1]
+        Kernel: PerAxis (Kernel::Height, Kernel::Width) |kernel| [height, width] = kernel.sizes();
+}

@@ -1,0 +1,252 @@
+//! Normalisations of each sample by its own statistics.
+
+use tensure_kernels::cpu::Cpu;
+use tensure_kernels::traits::Scaling;
+use tensure_kernels::{DType, Device, Float, Sizes};
+use tensure_macros::operation;
+use tensure_shapes::{Axis, Const, ConstDim, Dim, Shape};
+
+use super::init;
+use crate::autograd::Var;
+use crate::error::Result;
+use crate::nn::{Forward, Module, Param};
+use crate::ops::elementwise::{Function, binary};
+use crate::ops::reduce::norm::norm;
+use crate::ops::view;
+use crate::tensor::Tensor;
+
+/// A shape that has dimension `Size` at an axis. It gives the layers a readable error.
+#[diagnostic::on_unimplemented(
+    message = "the layer takes `{Size}` at `{Ax}`, but the input's shape is `{Self}`",
+    label = "the sizes differ"
+)]
+pub trait HasSize<Ax, Size>: Shape {}
+
+#[diagnostic::do_not_recommend]
+impl<Ax, Size, S: tensure_shapes::HasAxis<Ax, Dim: Is<Size>>> HasSize<Ax, Size> for S {}
+
+pub trait Is<T> {}
+
+impl<T> Is<T> for T {}
+
+/// Gives the last axis mean 0 and variance 1, then a learned scale and shift.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let dev = Cpu::default();
+/// let y = LayerNorm::<2>::new(&dev).eps(0.0).forward(&dev.tensor([[1., 3.], [8., 4.]]));
+/// assert_eq!(y.array(), [[-1., 1.], [1., -1.]]);
+/// ```
+pub type LayerNorm<const WIDTH: usize, E = f32, D = Cpu> = LayerNormOf<Const<WIDTH>, E, D>;
+
+/// [`LayerNorm`] for any dimension.
+#[derive(Clone, Debug, Module)]
+#[non_exhaustive]
+pub struct LayerNormOf<Width: Dim, E: Float = f32, D: Device = Cpu> {
+    /// The scale, which starts at 1.
+    pub weight: Param<(Width,), E, D>,
+    /// The shift, which starts at 0, if the layer has one.
+    pub bias: Option<Param<(Width,), E, D>>,
+    eps: f64,
+}
+
+/// Divides the last axis by its root mean square, then applies a learned scale.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let dev = Cpu::default();
+/// assert_eq!(RmsNorm::<2>::new(&dev).eps(0.0).forward(&dev.tensor([4., -4.])).array(), [1., -1.]);
+/// ```
+pub type RmsNorm<const WIDTH: usize, E = f32, D = Cpu> = RmsNormOf<Const<WIDTH>, E, D>;
+
+/// [`RmsNorm`] for any dimension.
+#[derive(Clone, Debug, Module)]
+#[non_exhaustive]
+pub struct RmsNormOf<Width: Dim, E: Float = f32, D: Device = Cpu> {
+    /// The scale, which starts at 1.
+    pub weight: Param<(Width,), E, D>,
+    eps: f64,
+}
+
+/// Normalises each sample of `(batch, CHANNELS, ..)` over each of `GROUPS` groups of channels, then
+/// applies a learned scale and shift to each channel.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let dev = Cpu::default();
+/// let y = GroupNorm::<2, 4>::new(&dev).eps(0.0).forward(&dev.tensor([[1., 3., 8., 4.]]));
+/// assert_eq!(y.array(), [[-1., 1., 1., -1.]]);
+/// ```
+pub type GroupNorm<const GROUPS: usize, const CHANNELS: usize, E = f32, D = Cpu> =
+    GroupNormOf<Const<GROUPS>, Const<CHANNELS>, E, D>;
+
+/// [`GroupNorm`] for any dimensions.
+#[derive(Clone, Debug, Module)]
+#[non_exhaustive]
+pub struct GroupNormOf<Groups: Dim, Channels: Dim, E: Float = f32, D: Device = Cpu> {
+    /// The scale, which starts at 1.
+    pub weight: Param<(Channels,), E, D>,
+    /// The shift, which starts at 0.
+    pub bias: Param<(Channels,), E, D>,
+    #[module(skip)]
+    groups: Groups,
+    eps: f64,
+}
+
+impl<Width: Dim, E: Float, D: Device> LayerNormOf<Width, E, D> {
+    /// A layer with an `eps` of 1e-5.
+    #[operation("LayerNorm::new")]
+    pub fn try_new(dev: &D) -> Result<Self>
+    where
+        Width: ConstDim,
+    {
+        Self::try_with_sizes(dev, Width::default())
+    }
+
+    /// [`new`](Self::new) with the size as a value.
+    #[operation("LayerNorm::with_sizes")]
+    pub fn try_with_sizes(dev: &D, width: Width) -> Result<Self> {
+        Ok(Self {
+            weight: init::constant(dev, (width,), 1.0)?,
+            bias: Some(init::constant(dev, (width,), 0.0)?),
+            eps: 1e-5,
+        })
+    }
+
+    /// Sets what is added to the variance.
+    pub fn eps(self, eps: f64) -> Self {
+        Self { eps, ..self }
+    }
+
+    /// The layer with no shift.
+    pub fn without_bias(self) -> Self {
+        Self { bias: None, ..self }
+    }
+
+    pub(super) fn apply(&self, x: &Var) -> Result<Var> {
+        norm(
+            x,
+            Scaling::Standard,
+            Some(&self.weight.var()),
+            self.bias.as_ref().map(Param::var).as_ref(),
+            self.eps,
+        )
+    }
+}
+
+impl<S: HasSize<Axis<-1>, Width>, Width: Dim, E: Float, D: Device> Forward<Tensor<S, E, D>>
+    for LayerNormOf<Width, E, D>
+{
+    type Output = Tensor<S, E, D>;
+
+    #[operation("LayerNorm")]
+    fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
+        self.apply(&input.var).map(Tensor::wrap)
+    }
+}
+
+impl<Width: Dim, E: Float, D: Device> RmsNormOf<Width, E, D> {
+    /// A layer whose `eps` is the machine epsilon of `f64` for that type, and of `f32` for the others.
+    #[operation("RmsNorm::new")]
+    pub fn try_new(dev: &D) -> Result<Self>
+    where
+        Width: ConstDim,
+    {
+        Self::try_with_sizes(dev, Width::default())
+    }
+
+    /// [`new`](Self::new) with the size as a value.
+    #[operation("RmsNorm::with_sizes")]
+    pub fn try_with_sizes(dev: &D, width: Width) -> Result<Self> {
+        let eps = if E::DTYPE == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+        Ok(Self { weight: init::constant(dev, (width,), 1.0)?, eps })
+    }
+
+    /// Sets what is added to the mean square.
+    pub fn eps(self, eps: f64) -> Self {
+        Self { eps, ..self }
+    }
+}
+
+impl<S: HasSize<Axis<-1>, Width>, Width: Dim, E: Float, D: Device> Forward<Tensor<S, E, D>>
+    for RmsNormOf<Width, E, D>
+{
+    type Output = Tensor<S, E, D>;
+
+    #[operation("RmsNorm")]
+    fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
+        norm(&input.var, Scaling::RootMeanSquare, Some(&self.weight.var()), None, self.eps)
+            .map(Tensor::wrap)
+    }
+}
+
+impl<Groups: Dim, Channels: Dim, E: Float, D: Device> GroupNormOf<Groups, Channels, E, D> {
+    /// A layer with an `eps` of 1e-5.
+    #[operation("GroupNorm::new")]
+    pub fn try_new(dev: &D) -> Result<Self>
+    where
+        Groups: ConstDim,
+        Channels: ConstDim,
+    {
+        const {
+            assert!(
+                Groups::SIZE > 0 && Channels::SIZE % Groups::SIZE == 0,
+                "the groups must divide the channels"
+            )
+        };
+        Self::try_with_sizes(dev, Groups::default(), Channels::default())
+    }
+
+    /// [`new`](Self::new) with the sizes as values.
+    #[operation("GroupNorm::with_sizes")]
+    pub fn try_with_sizes(dev: &D, groups: Groups, channels: Channels) -> Result<Self> {
+        let (count, size) = (groups.size(), channels.size());
+        ensure!(
+            size.checked_rem(count) == Some(0),
+            Shape,
+            "{size} channels do not split into {count} groups"
+        );
+        let (weight, bias) =
+            (init::constant(dev, (channels,), 1.0)?, init::constant(dev, (channels,), 0.0)?);
+        Ok(Self { weight, bias, groups, eps: 1e-5 })
+    }
+
+    /// Sets what is added to the variance.
+    pub fn eps(self, eps: f64) -> Self {
+        Self { eps, ..self }
+    }
+}
+
+impl<S: HasSize<Axis<1>, Channels>, Groups: Dim, Channels: Dim, E: Float, D: Device>
+    Forward<Tensor<S, E, D>> for GroupNormOf<Groups, Channels, E, D>
+{
+    type Output = Tensor<S, E, D>;
+
+    #[operation("GroupNorm")]
+    fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
+        group_norm(&input.var, self.groups.size(), &self.weight.var(), &self.bias.var(), self.eps)
+            .map(Tensor::wrap)
+    }
+}
+
+fn group_norm(x: &Var, groups: usize, weight: &Var, bias: &Var, eps: f64) -> Result<Var> {
+    let (weight, bias, sizes) =
+        (per_channel(weight, x.sizes())?, per_channel(bias, x.sizes())?, x.sizes());
+    let rows =
+        view::reshape(x, &[sizes[0], groups, sizes[1..].iter().product::<usize>() / groups])?;
+    let normalised = view::reshape(&norm(&rows, Scaling::Standard, None, None, eps)?, sizes)?;
+    binary(Function::Add, binary(Function::Mul, normalised, &weight)?, &bias)
+}
+
+/// A vector with one entry for each channel, shaped to broadcast over an input of `(batch, channels, ..)`.
+pub(super) fn per_channel(vector: &Var, input: &Sizes) -> Result<Var> {
+    let channels = vector.sizes()[0];
+    ensure!(
+        input.get(1) == Some(&channels),
+        Shape,
+        "the layer takes (batch, {channels}, ..), not shape {input}"
+    );
+    let mut sizes = input.without(0);
+    sizes[1..].fill(1);
+    view::reshape(vector, &sizes)
+}
