@@ -132,7 +132,7 @@ impl Problem {
     }
 }
 
-const METHODS: [Problem; 13] = [
+const METHODS: [Problem; 15] = [
     // Winograd: odd sizes, several images to a block, several chunks of channels, groups.
     Problem::square([3, 1, 17, 19], [13, 3, 1, 1, 1]),
     Problem::square([9, 2, 16, 16], [6, 3, 1, 0, 1]),
@@ -147,6 +147,9 @@ const METHODS: [Problem; 13] = [
     Problem::square([3, 3, 9, 5], [30, 1, 2, 0, 1]),
     Problem::square([2, 2, 5, 9], [17, 3, 1, 20, 20]),
     Problem { counts: [2, 1, 6, 10], axes: [[1, 1, 1, 0, 1], [2500, 5, 2, 1, 3]] },
+    // More patches than a device writes out at once.
+    Problem::square([2, 1, 40, 1], [44, 5, 1, 2, 1]),
+    Problem { counts: [1, 1, 64, 1], axes: [[1, 1, 1, 0, 1], [4000, 9, 2, 4, 1]] },
     // Depthwise.
     Problem::square([2, 70, 1, 1], [31, 3, 1, 1, 1]),
     Problem::square([3, 33, 1, 1], [20, 5, 2, 2, 1]),

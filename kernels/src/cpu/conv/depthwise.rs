@@ -3,10 +3,11 @@
 
 use super::gradient::{self, Gradient};
 use super::pass::Pass;
-use super::tasks::{self, Blocks, Cut, product};
+use super::tasks::{self, product};
 use crate::Result;
 use crate::cpu::block::Scratch;
 use crate::cpu::matmul::Accumulator;
+use crate::traits::blocks::{Blocks, Cut};
 
 /// The channels that are worked on together.
 const LANES: usize = 32;
@@ -57,10 +58,10 @@ pub fn convolve<T: Accumulator>(pass: &Pass<'_, T>) -> Result<()> {
             *sums = bias;
             add_products(sums, pixels, window, &terms, weights);
         });
-        let strides =
-            [block.rows.len() * block.columns.len() * LANES, block.columns.len() * LANES, LANES];
         // SAFETY: each task has its own block and channels.
-        unsafe { pass.target.write(&geometry.lines, &block, channels, &results, strides) };
+        unsafe {
+            pass.target.write(&geometry.lines, &block, channels, &results, block.strides(LANES))
+        };
         Ok(())
     })
 }

@@ -5,10 +5,11 @@ use std::ops::Range;
 use super::images::{Images, Staged};
 use super::line::Line;
 use super::pass::Geometry;
-use super::tasks::{self, Block, Blocks, Cut, product};
+use super::tasks::{self, product};
 use crate::Result;
 use crate::cpu::block::Scratch;
 use crate::cpu::matmul::{Accumulator, Matrix, MatrixMut};
+use crate::traits::blocks::{Block, Blocks, Cut};
 
 /// The tasks to aim for. Each keeps sums of its own, so more would cost memory and time to add up.
 const TASKS: usize = 16;

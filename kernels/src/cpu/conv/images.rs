@@ -4,9 +4,10 @@
 use std::ops::Range;
 
 use super::line::{Line, Reach};
-use super::tasks::{Block, product};
+use super::tasks::product;
 use crate::cpu::block::Scratch;
 use crate::cpu::matmul::{Accumulator, Matrix, MatrixMut};
+use crate::traits::blocks::Block;
 use crate::{Layout, Result, View};
 
 /// A batch of images to read, with any strides.
@@ -21,7 +22,17 @@ impl<'a, T: Accumulator> Images<'a, T> {
         Ok(Self { data: view.buffer().host()?, layout: view.layout() })
     }
 
+    /// Some channels of a block of these images, if its pixels are evenly spaced: a row for each.
+    pub fn pixels(&self, block: &Block, channels: &Range<usize>) -> Result<Option<Matrix<'a, T>>> {
+        let part = block
+            .of(self.layout)?
+            .narrow(1, channels.start, channels.len())?
+            .permute(&[0, 2, 3, 1])?;
+        as_matrix(self.data, &part, [block.pixels(), channels.len()])
+    }
+
     /// Copies what a block of results reads of some channels, with `pitch` elements to a pixel.
+    /// Those past the channels hold anything.
     pub fn stage(
         &self,
         lines: &[Line; 2],
@@ -34,9 +45,15 @@ impl<'a, T: Accumulator> Images<'a, T> {
         let mut elements = Scratch::new(product([block.images.len(), height, width, pitch]))?;
         let (sizes, strides) = (self.layout.sizes(), self.layout.strides());
         let inside = |axis: usize| reach[axis].inside(sizes[2 + axis]);
-        let covered = |axis: usize| inside(axis).map(|(_, place)| place.len()).sum::<usize>();
-        if [covered(0), covered(1), channels.len()] != [height, width, pitch] {
-            elements.fill(T::zero());
+        for image in elements.chunks_exact_mut((height * width * pitch).max(1)) {
+            for rows in reach[0].outside(sizes[2]) {
+                image[rows.start * width * pitch..rows.end * width * pitch].fill(T::zero());
+            }
+            for columns in reach[1].outside(sizes[3]) {
+                for row in image.chunks_exact_mut(width * pitch) {
+                    row[columns.start * pitch..columns.end * pitch].fill(T::zero());
+                }
+            }
         }
         let pixel_stride = strides[3].wrapping_mul(reach[1].spacing as isize);
         for (slot, image) in block.images.clone().enumerate().filter(|_| !channels.is_empty()) {
@@ -68,6 +85,18 @@ impl<'a, T: Accumulator> Images<'a, T> {
         let counts = [block.images.len(), block.rows.len(), block.columns.len()];
         Ok(Staged { elements, reach, pitch, counts, taps: lines.map(|line| line.taps) })
     }
+}
+
+/// A view under other sizes, if its strides allow that.
+pub fn as_matrix<'a, T: Copy>(
+    data: &'a [T],
+    layout: &Layout,
+    sizes: [usize; 2],
+) -> Result<Option<Matrix<'a, T>>> {
+    let matrix = |flat: Layout| {
+        Matrix::new(data, flat.offset(), sizes, [0, 1].map(|axis| flat.strides()[axis]))
+    };
+    Ok(layout.reshape(&sizes)?.map(matrix))
 }
 
 /// The elements to a pixel that keep its neighbours out of its own sets of the cache.
@@ -117,9 +146,13 @@ pub fn grid(counts: [usize; 3], strides: [usize; 3]) -> Result<Offsets> {
     offsets.try_reserve_exact(len).map_err(|_| error!(Memory, "cannot allocate {len} offsets"))?;
     for i in 0..counts[0] {
         for j in 0..counts[1] {
-            offsets.extend(
-                (0..counts[2]).map(|k| (i * strides[0] + j * strides[1] + k * strides[2]) as isize),
-            );
+            let start = i * strides[0] + j * strides[1];
+            match counts[2] {
+                ..=4 => {
+                    (0..counts[2]).for_each(|k| offsets.push((start + k * strides[2]) as isize))
+                }
+                count => offsets.extend((0..count).map(|k| (start + k * strides[2]) as isize)),
+            }
         }
     }
     Ok(offsets)
@@ -138,6 +171,24 @@ impl<'a, T: Accumulator> Target<'a, T> {
         let columns = if channels_last { sizes[1] } else { sizes[2] * sizes[3] };
         let rows = data.len() / columns;
         Self { matrix: MatrixMut::dense(data, rows, columns), sizes, channels_last }
+    }
+
+    /// Some channels of a block, if each of its pixels is a row of one matrix.
+    ///
+    /// # Safety
+    /// Nothing else may use them while the result lives.
+    pub unsafe fn pixels(
+        &self,
+        [down, across]: &[Line; 2],
+        block: &Block,
+        channels: Range<usize>,
+    ) -> Option<MatrixMut<'_, T>> {
+        let [_, _, height, width] = self.sizes;
+        let first = (block.images.start * height + block.rows.start) * width + block.columns.start;
+        // Blocks are parts of a row, whole rows or whole images, so their pixels follow each other.
+        let in_order = self.channels_last && down.result_step == 1 && across.result_step == 1;
+        // SAFETY: the caller's promise.
+        in_order.then(|| unsafe { self.matrix.share(first..first + block.pixels(), channels) })
     }
 
     /// Writes some channels of a block. In `results`, its images, rows and columns are `strides` apart.

@@ -118,8 +118,20 @@ impl Reach {
         self.runs * self.run_len
     }
 
+    /// The places in the copy that are padding, for a source of `size`.
+    pub fn outside(&self, size: usize) -> impl Iterator<Item = Range<usize>> {
+        let mut done = 0;
+        let places = self
+            .inside(size)
+            .map(|(_, place)| place)
+            .chain(std::iter::once(self.len()..self.len()));
+        places
+            .map(move |place| std::mem::replace(&mut done, place.end)..place.start)
+            .filter(|gap| !gap.is_empty())
+    }
+
     /// The parts of the runs that lie in a source of `size`: where each starts there, and its
-    /// place in the copy. All else is padding.
+    /// place in the copy.
     pub fn inside(&self, size: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
         (0..self.runs).filter_map(move |run| {
             let start = self.start + (run * self.run_gap) as isize;

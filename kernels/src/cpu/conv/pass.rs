@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::images::{Images, Target};
+use super::images::{Images, Target, as_matrix};
 use super::line::Line;
 use crate::cpu::block::Scratch;
 use crate::cpu::matmul::{Accumulator, Matrix, MatrixMut, Packed, Start};
@@ -72,10 +72,7 @@ impl<T: Accumulator> Pass<'_, T> {
     ) -> Result<Option<Matrix<'_, T>>> {
         let part = self.weight_layout.select(0, group)?.narrow(0, sources.start, sources.len())?;
         let part = part.narrow(1, targets.start, targets.len())?.permute(&[0, 2, 3, 1])?;
-        let sizes = [sources.len() * self.geometry.taps(), targets.len()];
-        Ok(part.reshape(&sizes)?.map(|flat| {
-            Matrix::new(self.weight, flat.offset(), sizes, [flat.strides()[0], flat.strides()[1]])
-        }))
+        as_matrix(self.weight, &part, [sources.len() * self.geometry.taps(), targets.len()])
     }
 
     /// Copies some of a group's weights to `to`: a row of `pitch` for each tap of each source.

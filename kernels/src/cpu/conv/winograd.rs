@@ -6,13 +6,14 @@ use super::gradient::{Gradient, Share};
 use super::images::{Images, Staged};
 use super::line::Line;
 use super::pass::{Geometry, Pass};
-use super::tasks::{self, Block, Blocks, Cut, product};
+use super::tasks::{self, product};
 use super::transform::{
     LANES, Results, ResultsGradient, Sources, Squares, Taps, TapsGradient, transform,
 };
 use crate::Result;
 use crate::cpu::block::Scratch;
 use crate::cpu::matmul::{Matrix, MatrixMut, Packed, Start, multiply};
+use crate::traits::blocks::{Block, Blocks, Cut};
 
 /// The products that make a tile.
 const POINTS: usize = 16;

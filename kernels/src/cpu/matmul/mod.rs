@@ -14,7 +14,7 @@ mod thin;
 mod tile;
 mod tiled;
 
-pub(super) use matrix::{Matrix, MatrixMut, Start, even_size};
+pub(super) use matrix::{Matrix, MatrixMut, Start};
 pub(super) use multiply::{Multiply, multiply};
 pub(super) use packed::{Accumulator, Gathered, Packed};
 pub(super) use tile::{load, store};

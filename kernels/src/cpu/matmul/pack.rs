@@ -3,12 +3,20 @@
 use fearless_simd::{Simd, SimdBase, f32x4};
 
 use super::matrix::{Matrix, MatrixMut, pieces};
-use super::tile::{ROWS, Tiling, load, prefetch, store};
+use super::tile::{LINE, ROWS, Tiling, load, prefetch, store};
 use crate::cpu::simd::Level;
 
 /// Copies element by element.
 pub(super) fn copy_elements<T: Copy>(from: Matrix<'_, T>, mut to: MatrixMut<'_, T>) {
     assert!(from.rows == to.rows && from.columns == to.columns);
+    if from.rows == 0 || from.columns == 0 {
+        return;
+    }
+    if from.has_runs() && from.row_stride == from.columns as isize && to.row_stride == from.columns
+    {
+        // SAFETY: each matrix is one run of this many elements, and `to` is borrowed mutably.
+        return unsafe { to.start.copy_from_nonoverlapping(from.start, from.rows * from.columns) };
+    }
     if from.columns >= 8 && from.has_runs() {
         return (0..from.rows).for_each(|row| to.row(row).copy_from_slice(from.row(row)));
     }
@@ -64,10 +72,18 @@ fn for_each_block<const WIDTH: usize>(
     block: impl Fn(*const f32, *mut f32),
 ) {
     assert!(from.rows >= 4 && from.columns >= WIDTH);
-    // Sixteen columns fill whole cache lines of the target.
-    for band in pieces(from.columns, 16) {
+    // A band fills whole cache lines of the target. Both sides are then more streams than the
+    // processor follows by itself.
+    for band in pieces(from.columns, LINE) {
         for rows in pieces(from.rows, 4) {
             let row = rows.end - 4;
+            for i in 0..4 {
+                prefetch(to.start.wrapping_add((row + i) * to.row_stride + band.start + 2 * LINE));
+                prefetch(from.address(
+                    rows.start / LINE * LINE + 2 * LINE,
+                    band.start + rows.start % LINE + i,
+                ));
+            }
             for columns in pieces(band.len(), WIDTH) {
                 let column = (band.start + columns.start).min(from.columns - WIDTH);
                 block(

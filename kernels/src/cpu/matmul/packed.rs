@@ -23,10 +23,8 @@ impl<'a, T> Gathered<'a, T> {
     /// # Panics
     /// If an offset is negative, or an element lies outside `data`.
     pub fn new(data: &'a [T], rows: &'a [isize], terms: &'a [isize]) -> Self {
-        let last = |offsets: &[isize]| offsets.iter().map(|&offset| offset as usize).max();
-        if let (Some(row), Some(term)) = (last(rows), last(terms)) {
-            assert!(row.saturating_add(term) < data.len());
-        }
+        let [row, term] = [rows, terms].map(|offsets| dispatch!(_ => offsets.iter().fold(0, |last, &offset| (offset as usize).max(last))));
+        assert!(rows.is_empty() || terms.is_empty() || row.saturating_add(term) < data.len());
         Self { data, rows, terms }
     }
 }

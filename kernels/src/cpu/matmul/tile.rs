@@ -14,7 +14,7 @@ pub const ROWS: usize = 6;
 pub(super) const WIDEST: usize = 64;
 
 /// The elements in a cache line.
-const LINE: usize = 16;
+pub(super) const LINE: usize = 16;
 
 /// A tile's shape, and the instruction set that runs it.
 #[derive(Clone, Copy, Debug)]
@@ -137,6 +137,7 @@ unsafe fn strip<S: Simd, V: SimdFloat<S, Element = f32>, const VECTORS: usize>(
 
 /// Runs a tile of `R` rows by `N` vectors on each of the strip's `panels`.
 #[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
 unsafe fn tiles<S: Simd, V: SimdFloat<S, Element = f32>, const R: usize, const N: usize>(
     simd: S,
     strip: &Strip<'_>,
@@ -148,11 +149,14 @@ unsafe fn tiles<S: Simd, V: SimdFloat<S, Element = f32>, const R: usize, const N
         let first = panel * width;
         let mut sums = [[V::splat(simd, 0.0); N]; R];
         let mut right = strip.right.wrapping_add(panel * strip.panel_stride);
-        for row in 0..R {
-            prefetch(strip.out.wrapping_add(row * strip.out_stride + first + N * V::LEN - 1));
-        }
-        if let Some(&term) = strip.terms.get(panel * LINE) {
-            strip.upcoming.iter().for_each(|row| prefetch(row.wrapping_offset(term)));
+        // A short sum ends before a fetch would arrive.
+        if strip.terms.len() >= 4 * LINE {
+            for row in 0..R {
+                prefetch(strip.out.wrapping_add(row * strip.out_stride + first + N * V::LEN - 1));
+            }
+            if let Some(&term) = strip.terms.get(panel * LINE) {
+                strip.upcoming.iter().for_each(|row| prefetch(row.wrapping_offset(term)));
+            }
         }
         macro_rules! add_term {
             ($term:expr) => {{
@@ -196,22 +200,30 @@ unsafe fn tiles<S: Simd, V: SimdFloat<S, Element = f32>, const R: usize, const N
             }
             continue;
         }
-        for row in 0..R {
-            for vector in 0..N {
-                if row < R - 1 || row < strip.rows {
-                    let (mut sum, column) = (sums[row][vector], first + vector * V::LEN);
-                    // SAFETY: the row and the vector's columns are in the strip.
-                    unsafe {
-                        if !strip.addend.is_null() {
-                            sum += load::<S, V>(
-                                simd,
-                                strip.addend.add(row * strip.addend_stride + column),
-                            );
-                        }
-                        store(sum, strip.out.add(row * strip.out_stride + column));
+        // Only the last row of a tile can be missing from its strip.
+        let has_row = |row: usize| row < R - 1 || row < strip.rows;
+        if !strip.addend.is_null() {
+            let mut addend = strip.addend.wrapping_add(first);
+            for row in 0..R {
+                for vector in 0..N {
+                    if has_row(row) {
+                        // SAFETY: the row and the vector's columns are in the strip.
+                        sums[row][vector] +=
+                            unsafe { load::<S, V>(simd, addend.add(vector * V::LEN)) };
                     }
                 }
+                addend = addend.wrapping_add(strip.addend_stride);
             }
+        }
+        let mut out = strip.out.wrapping_add(first);
+        for row in 0..R {
+            for vector in 0..N {
+                if has_row(row) {
+                    // SAFETY: as above.
+                    unsafe { store(sums[row][vector], out.add(vector * V::LEN)) };
+                }
+            }
+            out = out.wrapping_add(strip.out_stride);
         }
     }
 }

@@ -1,3 +1,189 @@
-//! The OpenCL kernels of this family.
+//! Convolutions on an OpenCL device.
+//!
+//! The patches of a bounded block of results are written out and go through the device's matrix
+//! product. Depthwise convolutions have kernels of their own.
 
-impl crate::traits::ConvKernel for super::OpenCl {}
+mod depthwise;
+mod patches;
+
+use smallvec::SmallVec;
+
+use super::OpenCl;
+use super::launch::{Argument, Longs, Source};
+use crate::traits::blocks::Block;
+use crate::traits::{ConvDirection, ConvKernel, Convolution, MemoryKernel, SliceKernel};
+use crate::{Buffer, DType, Layout, Result, Scalar, View, ViewMut};
+
+static CONV: Source = source!("window.cl", "patches.cl", "depthwise.cl");
+
+/// The elements that make a work-item's share on a CPU driver.
+const SHARE: usize = 2048;
+
+impl ConvKernel for OpenCl {
+    fn convolve(
+        &self,
+        convolution: &Convolution,
+        direction: ConvDirection,
+        images: View<'_>,
+        weight: View<'_>,
+        bias: Option<View<'_>>,
+    ) -> Result<(Buffer, Layout)> {
+        let layout = Layout::dense(&convolution.check(direction, images, weight, bias)?)?;
+        let mut out = self.allocate(images.dtype(), layout.len())?;
+        if layout.is_empty() {
+            return Ok((out, layout));
+        }
+        let job = Job::new(self, convolution, images.dtype())?;
+        let bias = bias.map(|bias| self.copy_dense(bias)).transpose()?;
+        let (bias, weight) = (bias.as_ref(), &self.copy_dense(weight)?);
+        let has_terms = !images.layout().is_empty() && !weight.is_empty();
+        if direction == ConvDirection::Transposed || !has_terms {
+            let target = ViewMut::new(&mut out, &layout)?;
+            match bias {
+                Some(bias) => self.copy_region(
+                    View::new(bias, &Layout::strided(layout.sizes(), &[0, 1, 0, 0], 0)?)?,
+                    target,
+                )?,
+                None => self.fill_region(target, Scalar::ZERO)?,
+            }
+        }
+        match (direction, convolution.is_depthwise()) {
+            _ if !has_terms => {}
+            (ConvDirection::Forward, true) => {
+                depthwise::forward(&job, images, weight, bias, &mut out)?
+            }
+            (ConvDirection::Forward, false) => {
+                patches::forward(&job, images, weight, bias, &mut out)?
+            }
+            (ConvDirection::Transposed, true) => {
+                depthwise::add_transposed(&job, images, weight, &mut out)?
+            }
+            (ConvDirection::Transposed, false) => {
+                patches::add_transposed(&job, images, weight, &mut out)?
+            }
+        }
+        Ok((out, layout))
+    }
+
+    fn convolution_weight_gradient(
+        &self,
+        convolution: &Convolution,
+        input: View<'_>,
+        upstream: View<'_>,
+    ) -> Result<Buffer> {
+        convolution.check_gradient(input, upstream)?;
+        let layout = Layout::dense(&convolution.weight_sizes())?;
+        if input.layout().is_empty() || upstream.layout().is_empty() {
+            let mut out = self.allocate(input.dtype(), layout.len())?;
+            return self.fill_region(ViewMut::new(&mut out, &layout)?, Scalar::ZERO).map(|()| out);
+        }
+        let method = if convolution.is_depthwise() {
+            depthwise::weight_gradient
+        } else {
+            patches::weight_gradient
+        };
+        method(&Job::new(self, convolution, input.dtype())?, input, upstream)
+    }
+}
+
+/// A convolution on a device.
+struct Job<'a> {
+    device: &'a OpenCl,
+    convolution: &'a Convolution,
+    dtype: DType,
+}
+
+impl<'a> Job<'a> {
+    fn new(device: &'a OpenCl, convolution: &'a Convolution, dtype: DType) -> Result<Self> {
+        for axis in convolution.axes {
+            let extent = axis.extent();
+            ensure!(
+                extent <= i32::MAX as usize,
+                Argument,
+                "an OpenCL device cannot convolve across {extent} positions of one axis"
+            );
+        }
+        Ok(Self { device, convolution, dtype })
+    }
+
+    fn taps(&self) -> usize {
+        self.convolution.axes[0].kernel * self.convolution.axes[1].kernel
+    }
+
+    /// All of the output.
+    fn whole(&self) -> Block {
+        let [images, _, rows, columns] = self.convolution.output_sizes();
+        Block { images: 0..images, rows: 0..rows, columns: 0..columns }
+    }
+
+    /// The `Window` of a block of the output, as `window.cl` declares it.
+    fn window(&self, block: &Block) -> Longs<16> {
+        let axes = self.convolution.axes.iter().zip([&block.rows, &block.columns]);
+        let fields = axes.flat_map(|(axis, part)| {
+            [
+                axis.input,
+                axis.kernel,
+                axis.stride,
+                axis.padding,
+                axis.dilation,
+                part.start,
+                part.len(),
+            ]
+        });
+        let mut fields = [block.images.start, block.images.len()].into_iter().chain(fields);
+        Longs(std::array::from_fn(|_| fields.next().unwrap_or(0) as i64))
+    }
+
+    /// Launches a kernel that begins with `ROW`, on `rows` of `columns` each.
+    fn for_rows(
+        &self,
+        name: &'static str,
+        [rows, columns]: [usize; 2],
+        arguments: &[&dyn Argument],
+    ) -> Result<()> {
+        let kernel = self.device.kernel(&CONV, name, &[self.dtype], &[])?;
+        let launch = |share: usize, items: usize, group: usize| {
+            let all: SmallVec<[&dyn Argument; 12]> = [&rows as &dyn Argument, &share]
+                .into_iter()
+                .chain(arguments.iter().copied())
+                .collect();
+            kernel.run_grid([items], [kernel.group_size(group)], &all)
+        };
+        if self.device.is_gpu_style() {
+            return launch(columns, rows.saturating_mul(columns), 256);
+        }
+        let share = SHARE.div_ceil(columns.max(1));
+        launch(share, rows.div_ceil(share), 1)
+    }
+
+    /// Adds to the input what the taps of a block of the output give it: `sources` of
+    /// `(images, channels, rows, columns, taps)`, each times its weight if there are weights.
+    fn spread(
+        &self,
+        block: &Block,
+        sources: View<'_>,
+        weights: Option<&Buffer>,
+        out: &mut Buffer,
+    ) -> Result<()> {
+        let reached = [(0, &block.rows), (1, &block.columns)].map(|(axis, part)| {
+            let axis = self.convolution.axes[axis];
+            let end = (part.end - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
+            let [start, end] = [part.start * axis.stride, end]
+                .map(|at| at.saturating_sub(axis.padding).min(axis.input));
+            [start, end - start]
+        });
+        let channels = self.convolution.input_sizes()[1];
+        let rows = block.images.len() * channels * reached[0][1];
+        let arguments: [&dyn Argument; 8] = [
+            &self.window(block),
+            &channels,
+            &reached,
+            &sources.buffer(),
+            sources.layout(),
+            &weights.is_some(),
+            &weights,
+            &out,
+        ];
+        self.for_rows("conv_spread", [rows, reached[1][1]], &arguments)
+    }
+}

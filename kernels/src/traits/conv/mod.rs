@@ -1,5 +1,7 @@
 //! Convolutions.
 
+pub(crate) mod blocks;
+
 use crate::sealed::Sealed;
 use crate::{Buffer, DType, Layout, Result, Tuple, View};
 
@@ -151,22 +153,18 @@ pub trait ConvKernel: Sealed {
     /// back has no gaps, and the backend chooses whether its channels lie first or last.
     fn convolve(
         &self,
-        _convolution: &Convolution,
-        _direction: ConvDirection,
-        _images: View<'_>,
-        _weight: View<'_>,
-        _bias: Option<View<'_>>,
-    ) -> Result<(Buffer, Layout)> {
-        bail!(Device, "this device cannot convolve")
-    }
+        convolution: &Convolution,
+        direction: ConvDirection,
+        images: View<'_>,
+        weight: View<'_>,
+        bias: Option<View<'_>>,
+    ) -> Result<(Buffer, Layout)>;
 
     /// The gradient of the weight, from the input and the gradient of the output.
     fn convolution_weight_gradient(
         &self,
-        _convolution: &Convolution,
-        _input: View<'_>,
-        _upstream: View<'_>,
-    ) -> Result<Buffer> {
-        bail!(Device, "this device cannot convolve")
-    }
+        convolution: &Convolution,
+        input: View<'_>,
+        upstream: View<'_>,
+    ) -> Result<Buffer>;
 }
