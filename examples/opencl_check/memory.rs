@@ -1,4 +1,4 @@
-//! Cases for copying, random numbers and optimizer steps.
+//! Cases for copying, sequences, random numbers and optimizer steps.
 
 use tensure::prelude::*;
 use tensure_kernels::traits::{Distribution, Step, Update};
@@ -15,6 +15,7 @@ pub fn cases<D: Device>(t: &mut Trial<D>) {
     t.case("slice and join f32", slice_and_join::<f32, D>);
     t.case("slice and join bf16", slice_and_join::<bf16, D>);
     t.case("slice and join Complex32", slice_and_join::<Complex32, D>);
+    t.case("arange", |t| t.values(&t.dev.arange_by(-7i64, t.size(50, 100_000) as i64, 3)));
 
     let uniform = Distribution::Uniform { low: -1.0, high: 3.0 };
     let normal = Distribution::Normal { mean: 1.0, std: 2.0 };
@@ -29,6 +30,11 @@ pub fn cases<D: Device>(t: &mut Trial<D>) {
     let adam = Update::Adam { rate: 0.1, betas, scale: 3.0, eps, decay: 0.0, shrink: 0.99 };
     for (name, update) in [("sgd", sgd(0.0, false)), ("nesterov", sgd(0.9, true)), ("adam", adam)] {
         t.case(format!("{name} f32"), |t| steps::<f32, D>(t, update));
+    }
+    for (momentum, centered) in [(0.0, false), (0.9, true)] {
+        let update =
+            Update::RmsProp { rate: 0.1, alpha: 0.9, eps, decay: 0.01, momentum, centered };
+        t.case(format!("rmsprop with momentum {momentum}"), |t| steps::<f32, D>(t, update));
     }
     t.case("adam f64", |t| steps::<f64, D>(t, adam));
 }

@@ -42,6 +42,17 @@ use runtime::{Lease, Runtime};
 ///
 /// Each `OpenCl::default()` has a random stream and settings of its own. All that are on one
 /// physical device share its queue, memory and programs, and their tensors mix freely.
+///
+/// ```no_run
+/// # use tensure_kernels::opencl::{KernelFamily, OpenCl, Options};
+/// for info in OpenCl::devices()? {
+///     println!("{info}");
+/// }
+/// let radeon = OpenCl::by_name("radeon")?;
+/// let forced = OpenCl::with_options(Options::default().family(KernelFamily::Gpu))?;
+/// assert_eq!(forced.family(), KernelFamily::Gpu);
+/// # Ok::<(), tensure_kernels::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct OpenCl(Arc<Handle>);
 
