@@ -7,6 +7,7 @@ use tensure_shapes::{Axis, Dim, HasAxis};
 
 use crate::autograd::Var;
 use crate::error::Result;
+use crate::ops::indexing::index_select;
 use crate::raw::RawTensor;
 use crate::tensor::Tensor;
 
@@ -140,13 +141,7 @@ fn gather(source: &Var, rows: &[usize]) -> Result<Var> {
         index.push(row as i64);
     }
     let index = RawTensor::upload(source.device(), Elements::new(&index), &[rows.len()])?;
-    ensure!(!source.needs_grad(), Gradient, "a batch would lose the gradient of a tracked tensor");
-    let sizes = source.sizes().with(0, rows.len());
-    let mut column = vec![1; sizes.len()];
-    column[0] = rows.len();
-    let index = index.reshape(&column)?.expand(&sizes)?;
-    let buffer = source.device().gather_along(source.view()?, index.view()?, 0)?;
-    Ok(RawTensor::dense(buffer, &sizes)?.into())
+    index_select(source, 0, &index)
 }
 
 macro_rules! pointers {

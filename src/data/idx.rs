@@ -1,6 +1,5 @@
 //! The IDX format of MNIST: two zero bytes, a type, a rank, the sizes, then big-endian elements.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
@@ -8,8 +7,10 @@ use flate2::bufread::MultiGzDecoder;
 use tensure_kernels::{AnyDevice, DType, Device, Element, Elements, Layout, Scalar, with_element};
 use tensure_shapes::Shape;
 
-use super::file::{fit, in_file};
-use crate::error::{Error, Result};
+use super::convert::{fit, room_for_elements};
+use crate::error::{Error, Result, named};
+use crate::io::{in_file, open_file};
+use crate::ops::elementwise::raw::cast;
 use crate::raw::RawTensor;
 use crate::tensor::Tensor;
 
@@ -38,24 +39,21 @@ pub fn read_idx<S: Shape, E: Element, D: Device>(
     path: impl AsRef<Path>,
 ) -> Result<Tensor<S, E, D>> {
     let path = path.as_ref();
-    read(&device.erase(), path, E::DTYPE)
-        .and_then(Tensor::checked)
-        .map_err(|error| in_file(path, error).during("read_idx"))
+    named("read_idx", || in_file(path, || Tensor::checked(read(&device.erase(), path, E::DTYPE)?)))
 }
 
 fn read(device: &AnyDevice, path: &Path, dtype: DType) -> Result<RawTensor> {
-    let file = File::open(path).map_err(unreadable)?;
-    let metadata = file.metadata().map_err(unreadable)?;
+    let (file, len) = open_file(path)?;
     let mut file = BufReader::new(file);
     let (header, bytes) = if file.fill_buf().map_err(unreadable)?.starts_with(&[0x1f, 0x8b]) {
         let mut unpacked = MultiGzDecoder::new(file);
         let header = Header::read(&mut unpacked)?;
-        let (claimed, packed) = (header.bytes as u64, metadata.len());
-        let limit = packed.saturating_mul(MAX_EXPANSION).max(ALWAYS_UNPACKED);
+        let claimed = header.bytes as u64;
+        let limit = len.saturating_mul(MAX_EXPANSION).max(ALWAYS_UNPACKED);
         ensure!(
             claimed <= limit,
             Format,
-            "the header claims {claimed} bytes for shape {}, but {packed} bytes of gzip may unpack \
+            "the header claims {claimed} bytes for shape {}, but {len} bytes of gzip may unpack \
              to at most {limit}; if the file is whole and you trust it, gunzip it first",
             header.layout.sizes()
         );
@@ -63,16 +61,14 @@ fn read(device: &AnyDevice, path: &Path, dtype: DType) -> Result<RawTensor> {
         (header, bytes)
     } else {
         let header = Header::read(&mut file)?;
-        if metadata.is_file() {
-            let present = metadata.len().saturating_sub(4 + 4 * header.layout.rank() as u64);
-            header.check_present(present)?;
-        }
+        header.check_present(len.saturating_sub(4 + 4 * header.layout.rank() as u64))?;
         let bytes = header.read_elements(&mut file)?;
         (header, bytes)
     };
     let sizes = header.layout.sizes();
-    if header.stored == Stored::U8 && dtype == DType::U8 {
-        return RawTensor::upload(device, Elements::new(&bytes), sizes);
+    // Every type of number holds a byte, so the device can convert with no check.
+    if header.stored == Stored::U8 && dtype != DType::Bool {
+        return cast(&RawTensor::upload(device, Elements::new(&bytes), sizes)?, dtype);
     }
     with_element!(dtype, E => {
         RawTensor::upload(device, Elements::new(&header.stored.convert::<E>(&bytes)?), sizes)
@@ -195,9 +191,7 @@ fn convert<E: Element, const N: usize>(
     decode: fn([u8; N]) -> Scalar,
 ) -> Result<Vec<E>> {
     let (stored, _) = bytes.as_chunks::<N>();
-    let (mut elements, count) = (Vec::new(), stored.len());
-    let room = elements.try_reserve_exact(count).is_ok();
-    ensure!(room, Memory, "cannot allocate {count} elements of {}", E::DTYPE);
+    let mut elements = room_for_elements(stored.len())?;
     for &bytes in stored {
         match fit(decode(bytes)) {
             Some(element) => elements.push(element),

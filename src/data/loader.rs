@@ -11,6 +11,7 @@ use super::plan::{Cursor, Plan};
 use super::prefetch::Prefetch;
 use super::{Dataset, Epoch, Position, TryEpoch};
 use crate::error::{Result, named, or_panic};
+use crate::io::{State, StateDict};
 
 /// Hands out a [`Dataset`] in batches, an epoch at a time.
 ///
@@ -33,7 +34,7 @@ use crate::error::{Result, named, or_panic};
 /// ```
 pub struct Loader<Data: Dataset, B: Dim = usize> {
     data: Arc<Data>,
-    pub(super) plan: Plan,
+    plan: Plan,
     cursor: Cursor,
     /// The depth, and a function that `prefetch` chose, so that only it asks for `Send` and `Sync`.
     prefetch: Option<(usize, StartThread<Data, B>)>,
@@ -155,6 +156,22 @@ impl<Data: Dataset, B: Dim> Loader<Data, B> {
         let (batch, batches) = (position.batch, self.len());
         ensure!(batch <= batches, Index, "batch {batch} is past the {batches} of an epoch");
         self.cursor.restart(position);
+        Ok(())
+    }
+}
+
+/// Saves the position and the seed. A position means nothing among other batches, so loading in
+/// the middle of an epoch checks the number of rows, the batch size, `shuffled` and `drop_last`.
+impl<Data: Dataset, B: Dim> State for Loader<Data, B> {
+    fn save_state(&self, state: &mut StateDict) -> Result<()> {
+        self.plan.save(self.position(), state);
+        Ok(())
+    }
+
+    fn load_state(&mut self, state: &StateDict) -> Result<()> {
+        let (plan, position) = self.plan.load(state)?;
+        self.try_seek(position)?;
+        self.plan = plan;
         Ok(())
     }
 }

@@ -3,17 +3,25 @@
 //! A [`Loader`] cuts a [`Dataset`] into batches. The features `idx`, `csv` and `download` each add
 //! the part of that name.
 
-mod dataset;
-mod epoch;
 #[cfg(any(feature = "idx", feature = "csv"))]
-mod file;
+mod convert;
+#[cfg(feature = "csv")]
+mod csv;
+mod dataset;
+#[cfg(feature = "download")]
+mod download;
+mod epoch;
 #[cfg(feature = "idx")]
 mod idx;
 mod loader;
 mod plan;
 mod prefetch;
 
+#[cfg(feature = "csv")]
+pub use csv::{Column, Csv, CsvOptions};
 pub use dataset::{Dataset, Rows};
+#[cfg(feature = "download")]
+pub use download::Download;
 pub use epoch::{Epoch, TryEpoch};
 #[cfg(feature = "idx")]
 pub use idx::read_idx;

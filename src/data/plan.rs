@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tensure_kernels::Draw;
 
 use crate::error::Result;
+use crate::io::StateDict;
 
 /// How far a loader has come. Batches that were prefetched but not handed out do not count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,6 +41,42 @@ impl Plan {
         } else {
             self.rows.div_ceil(self.batch_size)
         }
+    }
+
+    /// What a saved position depends on, apart from the seed.
+    fn settings(&self) -> [(&'static str, String); 4] {
+        [
+            ("rows", self.rows.to_string()),
+            ("batch_size", self.batch_size.to_string()),
+            ("drop_last", self.drop_last.to_string()),
+            ("shuffled", self.shuffle.is_some().to_string()),
+        ]
+    }
+
+    pub fn save(&self, position: Position, state: &mut StateDict) {
+        self.settings().into_iter().for_each(|(name, value)| state.set_value(name, value));
+        state.set_value("seed", self.shuffle.unwrap_or(0));
+        state.set_value("epoch", position.epoch);
+        state.set_value("batch", position.batch);
+    }
+
+    /// This plan with the saved seed, and the saved position.
+    pub fn load(&self, state: &StateDict) -> Result<(Self, Position)> {
+        let position = Position::new(state.value("epoch")?, state.value("batch")?);
+        // Between epochs no batch is half counted, so a run can go on with other settings.
+        if position.batch > 0 {
+            for (name, here) in self.settings() {
+                let saved: String = state.value(name)?;
+                ensure!(
+                    saved == here,
+                    Argument,
+                    "the loader was saved in the middle of an epoch with {name} = {saved:.40}, \
+                     and this one has {name} = {here}"
+                );
+            }
+        }
+        let seed = state.value::<bool>("shuffled")?.then_some(state.value("seed")?);
+        Ok((Self { shuffle: self.shuffle.map(|own| seed.unwrap_or(own)), ..*self }, position))
     }
 
     /// Refuses a short last batch, for a batch dimension that cannot have its size.

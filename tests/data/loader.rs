@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use tensure::ErrorKind;
 use tensure::data::{Position, Rows};
+use tensure::io::State;
 use tensure::prelude::*;
 
 use crate::common::{Arrangement, assert_error, noise};
@@ -14,6 +15,8 @@ crate::on_every_device!(
     batches_hold_the_rows_of_any_view,
     the_batch_size_gives_the_first_dimension,
     an_epoch_resumes_where_it_stopped,
+    a_saved_state_brings_back_position_and_seed,
+    a_batch_passes_its_gradient_on,
     empty_datasets_and_rows,
     bad_arguments_are_errors,
 );
@@ -85,6 +88,48 @@ fn an_epoch_resumes_where_it_stopped<D: Device>(dev: &D) {
         assert_eq!(running.epoch().len(), 3);
         let rest: Vec<_> = running.epoch().take(3).map(|batch| batch.to_vec()).collect();
         assert_eq!((&rest[..], running.position()), (&expected[1][1..], Position::new(2, 0)));
+    }
+}
+
+fn a_saved_state_brings_back_position_and_seed<D: Device>(dev: &D) {
+    let new = |rows, size, seed| Loader::new(numbers(dev, rows), size).shuffled(seed).prefetch(2);
+    let (mut running, mut state) = (new(10, 3, u64::MAX), StateDict::new());
+    epoch(&mut running);
+    running.save_state(&mut state).unwrap();
+    let mut larger = new(12, 5, 0);
+    larger.load_state(&state).unwrap();
+    assert_eq!(larger.position(), Position::new(1, 0));
+
+    let mut batches = running.epoch();
+    batches.next();
+    running.save_state(&mut state).unwrap();
+    let rest: Vec<_> = batches.map(|batch| batch.to_vec()).collect();
+    let mut resumed = new(10, 3, 0);
+    resumed.load_state(&state).unwrap();
+    assert_eq!((epoch(&mut resumed), epoch(&mut resumed)), (rest, epoch(&mut running)));
+
+    for (mut other, parts) in [
+        (new(11, 3, 0), ["rows = 10", "rows = 11"]),
+        (new(10, 4, 0), ["batch_size = 3", "batch_size = 4"]),
+        (new(10, 3, 0).drop_last(), ["drop_last = false", "drop_last = true"]),
+        (Loader::new(numbers(dev, 10), 3), ["shuffled = true", "shuffled = false"]),
+    ] {
+        assert_error(other.load_state(&state), ErrorKind::Argument, &parts);
+        assert_eq!(other.position(), Position::default());
+    }
+    state.set_value("batch", 5);
+    let mut untouched = new(10, 3, 0);
+    assert_error(untouched.load_state(&state), ErrorKind::Index, &["batch 5"]);
+    assert_eq!(epoch(&mut untouched), epoch(&mut new(10, 3, 0)));
+}
+
+fn a_batch_passes_its_gradient_on<D: Device>(dev: &D) {
+    let x = dev.tensor([1f32, 2., 3.]).trace();
+    for depth in [0, 2] {
+        let mut loader = Loader::new(x.clone(), 2).prefetch(depth);
+        assert!(no_grad(|| loader.epoch().all(|batch| !batch.is_tracked())));
+        let gradients = loader.epoch().next().unwrap().square().sum().backward();
+        assert_eq!(gradients.get(&x).array(), [2., 4., 0.]);
     }
 }
 

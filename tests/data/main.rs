@@ -3,6 +3,8 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+#[cfg(feature = "csv")]
+mod csv;
 #[cfg(feature = "idx")]
 mod idx;
 mod loader;
