@@ -117,7 +117,7 @@ fn files_without_a_header_keep_their_first_row() {
 
 #[test]
 fn narrow_tables_and_odd_names() {
-    for text in ["x\n1.5\n2\n", "1.5\n2\n", "Title\n\nx\n1.5\n\n2\n", "pred,true\n1.5,2\n"] {
+    for text in ["x\n1.5\n2\n", "1.5\n2\n", "Title\n\nx\n1.5\n2\n\n", "pred,true\n1.5,2\n"] {
         assert_eq!(all(Csv::options(), text).unwrap(), [1.5, 2.], "{text}");
     }
     assert_eq!(all(Csv::options(), "a,b\n1.234,2.500\n").unwrap(), [1.234, 2.5]);
@@ -165,6 +165,16 @@ fn a_doubt_names_its_line_value_and_option() {
     for (text, parts, settled, expected) in cases {
         assert_error(second(plain(), text), ErrorKind::Format, &parts);
         assert_eq!(second(settled, text).unwrap(), expected, "{text}");
+    }
+    assert_error(all(plain(), "a b\n1 2\n"), ErrorKind::Format, &["line 2", "delimiter(' ')"]);
+    for gap in ["x\n\n1\n2\n", "1\n\"\"\n2\n"] {
+        assert_error(
+            all(plain(), gap),
+            ErrorKind::Format,
+            &["line 2 is blank", "skip_blank_lines"],
+        );
+        assert_eq!(all(plain().skip_blank_lines(), gap).unwrap(), [1., 2.]);
+        assert_eq!(all(plain().skip_line(2), gap).unwrap(), [1., 2.]);
     }
     for (one_column, expected) in [("x\n1,5\n2,5\n", [1.5, 2.5]), ("x\n1\n2,5\n", [1., 2.5])] {
         assert_error(all(plain(), one_column), ErrorKind::Format, &["line", "delimiter"]);

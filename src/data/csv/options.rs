@@ -27,6 +27,7 @@ pub struct CsvOptions {
     pub(super) header: Header,
     pub(super) missing: Option<f64>,
     pub(super) keep_totals: bool,
+    pub(super) skip_blank_lines: bool,
     skipped: BTreeSet<usize>,
 }
 
@@ -63,6 +64,11 @@ impl CsvOptions {
     pub fn skip_line(mut self, line: usize) -> Self {
         self.skipped.insert(line);
         self
+    }
+
+    /// Ignores blank lines in a table of one column too, where they could be missing values.
+    pub fn skip_blank_lines(self) -> Self {
+        Self { skip_blank_lines: true, ..self }
     }
 
     /// Reads a last row that is labelled `Total`, or the like, as data.

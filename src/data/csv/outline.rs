@@ -80,21 +80,33 @@ impl Outline {
         Ok(Self { header, start, width: width.max(named.map_or(0, Row::extent)) })
     }
 
-    /// Refuses a row whose cells may have shifted, and a last row that sums up the others.
+    /// Refuses a row whose cells may have shifted, a blank line that may be an empty cell, and a last
+    /// row that sums up the others.
     pub fn check(&self, grid: &Grid, delimiter: u8, options: &CsvOptions) -> Result<()> {
         let width = self.width;
         if let Some(row) = grid.rows(self.start).find(|r| r.len() < width || r.extent() > width) {
             let last = row.line == grid.row(grid.len() - 1).line && row.len() < width;
             bail!(
                 Format,
-                "line {line}, which starts with {}, has {} cells where the table has {width}{}; \
+                "line {line}, which starts with {}, has {} where the table has {width}{}; \
                  set `skip_line({line})` if it is no data, or `delimiter` if that is not {:?}",
                 shown(row.cell(0)),
-                row.len(),
+                count_cells(row),
                 if last { ", so the file may be truncated" } else { "" },
                 char::from(delimiter),
                 line = row.line,
             );
+        }
+        if width == 1 && !options.skip_blank_lines {
+            let rows = grid.rows(self.header.unwrap_or(self.start));
+            let mut gaps = rows.clone().zip(rows.skip(1)).flat_map(|(a, b)| a.line + 1..b.line);
+            if let Some(line) = gaps.find(|&line| !options.skips(line)) {
+                bail!(
+                    Format,
+                    "line {line} is blank, which in a table of one column may be a missing value; \
+                     set `skip_blank_lines()`, or write NA there and set `missing(value)`"
+                );
+            }
         }
         let last = grid.row(grid.len() - 1);
         for (column, cell) in last.cells().enumerate() {
@@ -165,11 +177,11 @@ fn check_headerless(grid: &Grid, start: usize) -> Result<()> {
         ensure!(
             is_comment(above),
             Format,
-            "line {line}, which starts with {}, has {} cells and the next line has {}; set \
+            "line {line}, which starts with {}, has {} and the next line has {}; set \
              `skip_line({line})` if it is a title, or `delimiter(';')` if there is one column with \
              decimal commas",
             shown(above.cell(0)),
-            above.len(),
+            count_cells(above),
             first.len(),
             line = above.line
         );
@@ -195,7 +207,7 @@ fn header_or_data(row: Row<'_>, cell: &str) -> Error {
     error!(
         Format,
         "line {line}, with {}, could be the header or data; set `header_line({line})` or \
-         `no_header()`, or give `header_line` the right line",
+         `no_header()`, or `skip_line({line})` if it is neither",
         shown(cell),
         line = row.line
     )
@@ -215,6 +227,10 @@ fn usual_len(grid: &Grid, from: usize) -> usize {
 /// Words such as `true` and `inf` do not count, because they can be names too.
 fn has_number(row: Row<'_>) -> bool {
     row.cells().any(|cell| starts_like_number(cell) && is_number(cell))
+}
+
+fn count_cells(row: Row<'_>) -> String {
+    format!("{} cell{}", row.len(), if row.len() == 1 { "" } else { "s" })
 }
 
 fn is_comment(row: Row<'_>) -> bool {

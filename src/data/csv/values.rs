@@ -77,7 +77,12 @@ fn ambiguous(cell: &str) -> Error {
 fn unreadable(cell: &str, line: usize, mark: Mark, witness: Option<usize>) -> Error {
     let mark = mark.symbol();
     if is_missing(cell) {
-        error!(Format, "is a missing value; set `missing(value)` to fill such cells")
+        error!(
+            Format,
+            "is a missing value; set `missing(value)` to fill it, or `skip_line({line})`"
+        )
+    } else if cell.contains(' ') && cell.split_whitespace().all(is_number) {
+        error!(Format, "is not a number; set `delimiter(' ')` if spaces separate the columns")
     } else if !is_number(cell) {
         error!(Format, "is not a number; mend it, or set `skip_line({line})` to leave the row out")
     } else if let Some(witness) = witness {
