@@ -1,0 +1,9 @@
+//! Reductions, the operations along an axis, the norms and cross entropy.
+
+#[macro_use]
+#[path = "../common/mod.rs"]
+mod common;
+
+mod edges;
+mod large;
+mod pytorch;
