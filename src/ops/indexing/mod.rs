@@ -23,13 +23,7 @@ pub fn gather(x: &Var, axis: isize, index: &RawTensor) -> Result<Var> {
     let axis = x.layout().axis(axis)?;
     Ok(Var::record(read(x, axis, index)?, &[x], |_| {
         let index = index.clone();
-        move |upstream, inputs| {
-            inputs.add(0, |sizes| {
-                let mut sums =
-                    RawTensor::full(upstream.device(), upstream.dtype(), sizes, Scalar::ZERO)?;
-                add_at(&mut sums, axis, &index, &upstream).map(|()| sums)
-            })
-        }
+        move |upstream, inputs| inputs.update(0, |sums| add_at(sums, axis, &index, &upstream))
     }))
 }
 

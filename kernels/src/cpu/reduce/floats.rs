@@ -1,6 +1,5 @@
 //! The summaries of floats.
 
-use num_traits::AsPrimitive;
 use smallvec::SmallVec;
 
 use super::lanes;
@@ -12,18 +11,15 @@ use super::summary::{
 use super::tile::{LONGEST_LINE, Tile};
 use crate::traits::Reduction;
 
-impl<T: Real> Term for T
-where
-    i32: AsPrimitive<T>,
-{
+impl<T: Real> Term for T {
     type Value = f64;
 
     fn summarise(op: Reduction, tile: &Tile<'_, T>, work: [&mut [T]; 2], out: &mut [Summary<f64>]) {
         let [values, extras] = work;
         let (zero, add) = (T::zero(), |a: T, b: T| a + b);
         match op {
-            Reduction::Sum | Reduction::Mean => fold!(tile, values, extras, zero, |_, x, _| x, add),
-            Reduction::Prod => fold!(tile, values, extras, T::one(), |_, x, _| x, |a, b| a * b),
+            Reduction::Sum | Reduction::Mean => fold!(tile, values, extras, zero, |x, _| x, add),
+            Reduction::Prod => fold!(tile, values, extras, T::one(), |x, _| x, |a, b| a * b),
             Reduction::Variance { .. } => return spread(tile, [values, extras], out),
             Reduction::Norm(order) => powers(order, tile, [values, extras]),
             Reduction::LogSumExp => {
@@ -81,7 +77,7 @@ fn exponentials<T: Real>(tile: &Tile<'_, T>, tops: &[T], sums: &mut [T]) {
             let top = tops[index];
             pairs.for_each(|(power, &x)| *power = gap(x, top));
             T::exp_non_positive(powers);
-            sums[index] = lanes::fold(powers, T::zero(), |_, x| x, |a, b| a + b);
+            sums[index] = lanes::fold(powers, T::zero(), |x| x, |a, b| a + b);
         }
     });
 }
@@ -92,12 +88,12 @@ fn exponentials<T: Real>(tile: &Tile<'_, T>, tops: &[T], sums: &mut [T]) {
 fn spread<T: Real>(tile: &Tile<'_, T>, [sums, centres]: [&mut [T]; 2], out: &mut [Summary<f64>]) {
     let (count, add) = (tile.terms() as f64, |a: T, b: T| a + b);
     centres.iter_mut().enumerate().for_each(|(result, centre)| *centre = tile.first(result));
-    fold!(tile, sums, centres, T::zero(), |_, x, centre| x - centre, add);
+    fold!(tile, sums, centres, T::zero(), |x, centre| x - centre, add);
     for ((out, sum), centre) in out.iter_mut().zip(&*sums).zip(&mut *centres) {
         out.extra = centre.as_() + sum.as_() / count;
         *centre = T::of(out.extra);
     }
-    fold!(tile, sums, centres, T::zero(), |_, x, centre| (x - centre) * (x - centre), add);
+    fold!(tile, sums, centres, T::zero(), |x, centre| (x - centre) * (x - centre), add);
     for ((out, sum), centre) in out.iter_mut().zip(sums).zip(centres) {
         out.value = greater(0.0, sum.as_() - count * (out.extra - centre.as_()).powi(2));
     }
@@ -107,12 +103,12 @@ fn spread<T: Real>(tile: &Tile<'_, T>, [sums, centres]: [&mut [T]; 2], out: &mut
 fn powers<T: Real>(order: f64, tile: &Tile<'_, T>, [out, unused]: [&mut [T]; 2]) {
     let (zero, add) = (T::zero(), |a: T, b: T| a + b);
     match order {
-        2.0 => fold!(tile, out, unused, zero, |_, x, _| x * x, add),
-        1.0 => fold!(tile, out, unused, zero, |_, x, _| x.abs(), add),
-        0.0 => tile.fold(out, unused, zero, |_, x, _| if x == zero { zero } else { T::one() }, add),
-        f64::INFINITY => fold!(tile, out, unused, zero, |_, x, _| x.abs(), greater),
-        f64::NEG_INFINITY => tile.fold(out, unused, T::infinity(), |_, x, _| x.abs(), lesser),
-        _ => tile.fold(out, unused, zero, |_, x, _| x.abs().powf(T::of(order)), add),
+        2.0 => fold!(tile, out, unused, zero, |x, _| x * x, add),
+        1.0 => fold!(tile, out, unused, zero, |x, _| x.abs(), add),
+        0.0 => tile.fold(out, unused, zero, |x, _| if x == zero { zero } else { T::one() }, add),
+        f64::INFINITY => fold!(tile, out, unused, zero, |x, _| x.abs(), greater),
+        f64::NEG_INFINITY => tile.fold(out, unused, T::infinity(), |x, _| x.abs(), lesser),
+        _ => tile.fold(out, unused, zero, |x, _| x.abs().powf(T::of(order)), add),
     }
 }
 

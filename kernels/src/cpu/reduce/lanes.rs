@@ -6,34 +6,34 @@
 const WIDE: usize = 32;
 const NARROW: usize = 8;
 
-/// Joins `term(index, element)` over a slice. Joining anything with `identity` leaves it alone.
+/// Joins the `term` of each element of a slice. Joining anything with `identity` leaves it alone.
 #[inline(always)]
-pub fn fold<T: Copy, A: Copy>(
+pub fn fold<T: Copy>(
     line: &[T],
-    identity: A,
-    term: impl Fn(i32, T) -> A,
-    join: impl Fn(A, A) -> A,
-) -> A {
+    identity: T,
+    term: impl Fn(T) -> T,
+    join: impl Fn(T, T) -> T,
+) -> T {
     fold_pairs(
         line,
         line,
         identity,
         #[inline(always)]
-        |index, x, _| term(index, x),
+        |x, _| term(x),
         join,
     )
 }
 
 /// [`fold`] over two slices of one length.
 #[inline(always)]
-pub fn fold_pairs<T: Copy, A: Copy>(
+pub fn fold_pairs<T: Copy>(
     first: &[T],
     second: &[T],
-    identity: A,
-    term: impl Fn(i32, T, T) -> A,
-    join: impl Fn(A, A) -> A,
-) -> A {
-    let mut rest = (0, first, &second[..first.len()]);
+    identity: T,
+    term: impl Fn(T, T) -> T,
+    join: impl Fn(T, T) -> T,
+) -> T {
+    let mut rest = [first, &second[..first.len()]];
     let mut total = identity;
     if first.len() >= NARROW {
         let mut lanes = [identity; NARROW];
@@ -53,20 +53,32 @@ pub fn fold_pairs<T: Copy, A: Copy>(
     last[0]
 }
 
-/// Takes whole groups of `N` from the front of `rest`, which also holds the index of its start.
+/// Takes whole groups of `N` from the front of both slices.
 #[inline(always)]
-fn absorb<T: Copy, A: Copy, const N: usize>(
-    lanes: &mut [A; N],
-    rest: &mut (i32, &[T], &[T]),
-    term: &impl Fn(i32, T, T) -> A,
-    join: &impl Fn(A, A) -> A,
+fn absorb<T: Copy, const N: usize>(
+    lanes: &mut [T; N],
+    rest: &mut [&[T]; 2],
+    term: &impl Fn(T, T) -> T,
+    join: &impl Fn(T, T) -> T,
 ) {
-    let (mut index, first, second) = (rest.0, rest.1.as_chunks::<N>(), rest.2.as_chunks::<N>());
+    let (first, second) = (rest[0].as_chunks::<N>(), rest[1].as_chunks::<N>());
     for (xs, ys) in first.0.iter().zip(second.0) {
         for i in 0..N {
-            lanes[i] = join(lanes[i], term(index.wrapping_add(i as i32), xs[i], ys[i]));
+            lanes[i] = join(lanes[i], term(xs[i], ys[i]));
         }
-        index = index.wrapping_add(N as i32);
     }
-    *rest = (index, first.1, second.1);
+    *rest = [first.1, second.1];
+}
+
+/// The position of the first element that `hits`, or the length if there is none.
+#[inline(always)]
+pub fn position<T: Copy>(line: &[T], hits: impl Fn(T) -> bool) -> usize {
+    let mut start = 0;
+    for group in line.as_chunks::<WIDE>().0 {
+        if group.iter().fold(false, |any, &x| any | hits(x)) {
+            break;
+        }
+        start += WIDE;
+    }
+    start + line[start..].iter().take_while(|&&x| !hits(x)).count()
 }

@@ -15,7 +15,7 @@ mod tile;
 
 pub(super) use axes::try_for_each_chunk;
 pub(super) use real::{Real, with_real};
-pub(super) use rows::{Cut, Reader, Spare, for_each_block};
+pub(super) use rows::{Reader, Spare};
 
 use super::Cpu;
 use crate::traits::{CrossEntropy, MemoryKernel, ReduceKernel, ReducePlan, Reduction, RowNorm};

@@ -1,5 +1,7 @@
 //! Running sums and sorting.
 
+use num_traits::Bounded;
+
 use super::axes::try_for_each_chunk;
 use super::rows::{Cut, Reader, Spare, for_each_block};
 use super::source::Wide;
@@ -91,7 +93,7 @@ fn key_of_f32(x: f32) -> i64 {
 
 /// A key in the upper half of an integer and a position in the lower. Entries are distinct, so any
 /// way to sort them is stable.
-trait Entry: Ord + Copy {
+trait Entry: Ord + Copy + Bounded {
     fn new(key: i64, position: usize) -> Self;
     fn position(self) -> i64;
 }
@@ -135,13 +137,28 @@ impl Sorting<'_> {
                 .map_err(|_| error!(Memory, "cannot allocate the room to sort {len} elements"))?;
             for (row, out) in (start / count..).zip(out.chunks_exact_mut(count)) {
                 let xs = self.source.read(row * len..(row + 1) * len, &mut spare)?;
-                entries.clear();
-                entries
-                    .extend(xs.iter().enumerate().map(|(position, &x)| E::new(key(x), position)));
+                let all = xs.iter().enumerate().map(|(position, &x)| E::new(key(x), position));
+                shortlist(all, count, &mut entries);
                 write_least(&mut entries, out);
             }
             Ok(())
         })
+    }
+}
+
+/// Sets `entries` to some of `all` that include the `count` least. Whenever there are too many it
+/// keeps only the least, and then turns away whatever those beat, which is soon nearly everything.
+fn shortlist<E: Entry>(all: impl Iterator<Item = E>, count: usize, entries: &mut Vec<E>) {
+    let (most, mut limit) = (count.saturating_mul(2).max(32), E::max_value());
+    entries.clear();
+    for entry in all {
+        if entry < limit {
+            entries.push(entry);
+            if entries.len() == most {
+                limit = *entries.select_nth_unstable(count).1;
+                entries.truncate(count);
+            }
+        }
     }
 }
 

@@ -76,7 +76,7 @@ pub fn sum_pairs<T: Real>(first: &[T], second: &[T], term: impl Fn(T, T) -> T) -
             ys,
             T::zero(),
             #[inline(always)]
-            |_, x, y| term(x, y),
+            |x, y| term(x, y),
             |a, b| a + b,
         )
         .as_();

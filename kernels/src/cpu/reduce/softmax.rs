@@ -18,7 +18,7 @@ pub fn exponentiate<T: Real>(block: &[T], len: usize, out: &mut [T], scales: &mu
     dispatch!(_ => {
         for (row, out) in block.chunks_exact(len).zip(out.chunks_exact_mut(len)) {
             // A NaN need not win here, since it reaches the sum anyway.
-            let top = lanes::fold(row, T::neg_infinity(), |_, x| x, |a, b| if b > a { b } else { a });
+            let top = lanes::fold(row, T::neg_infinity(), |x| x, |a, b| if b > a { b } else { a });
             out.iter_mut().zip(row).for_each(|(out, &x)| *out = x - top);
             scales.push((top, T::zero()));
         }

@@ -43,6 +43,13 @@ fn pick<E: Element, T: Element>(source: &[E], start: usize, step: isize, out: &m
     match step {
         0 => out.fill(convert(source[start])),
         1 => out.iter_mut().zip(&source[start..]).for_each(|(out, &x)| *out = convert(x)),
+        2.. if !out.is_empty() => {
+            // Whole steps need no bounds check each. The last element has no step after it.
+            let (last, step) = (out.len() - 1, step as usize);
+            let steps = source[start..start + last * step].chunks_exact(step);
+            out.iter_mut().zip(steps).for_each(|(out, step)| *out = convert(step[0]));
+            out[last] = convert(source[start + last * step]);
+        }
         _ => {
             let mut at = start;
             for out in out {

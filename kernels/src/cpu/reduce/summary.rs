@@ -4,8 +4,9 @@
 //! A tile is computed in vectors of its own type. Summaries are kept in 64 bits, so that rounding
 //! errors do not grow with the length of an `f32` axis.
 
-use num_traits::AsPrimitive;
+use num_traits::Num;
 
+use super::lanes;
 use super::source::Wide;
 use super::tile::Tile;
 use crate::traits::Reduction;
@@ -45,8 +46,8 @@ pub trait Term: Wide {
 
 /// [`Tile::fold`], compiled for each level of SIMD.
 macro_rules! fold {
-    ($tile:ident, $out:expr, $given:expr, $identity:expr, |$i:pat, $x:pat, $c:pat_param| $term:expr, $join:expr) => {
-        dispatch!(_ => $tile.fold($out, $given, $identity, #[inline(always)] |$i, $x, $c| $term, $join))
+    ($tile:ident, $out:expr, $given:expr, $identity:expr, |$x:pat, $c:pat_param| $term:expr, $join:expr) => {
+        dispatch!(_ => $tile.fold($out, $given, $identity, #[inline(always)] |$x, $c| $term, $join))
     };
 }
 
@@ -88,27 +89,34 @@ pub fn extremes<T: PartialOrd + Copy>(
     [least, greatest]: [T; 2],
 ) {
     if seeks_greatest(op) {
-        fold!(tile, values, unused, least, |_, x, _| x, greater);
+        fold!(tile, values, unused, least, |x, _| x, greater);
     } else {
-        fold!(tile, values, unused, greatest, |_, x, _| x, lesser);
+        fold!(tile, values, unused, greatest, |x, _| x, lesser);
     }
 }
 
 /// Finds where each of the `extremes` first is.
-pub fn positions<T: PartialOrd + Copy + 'static>(tile: &Tile<'_, T>, extremes: &[T], out: &mut [T])
-where
-    i32: AsPrimitive<T>,
-{
-    let nowhere: T = i32::MAX.as_();
-    let earlier = |a, b| if b < a { b } else { a };
-    fold!(
-        tile,
-        out,
-        extremes,
-        nowhere,
-        |i, x, best| if (x == best) | is_nan(x) { i.as_() } else { nowhere },
-        earlier
-    );
+pub fn positions<T: Num + num_traits::NumCast + Copy>(
+    tile: &Tile<'_, T>,
+    extremes: &[T],
+    out: &mut [T],
+) {
+    let hits = |x: T, extreme: T| (x == extreme) | is_nan(x);
+    let number = |index: usize| num_traits::cast::<_, T>(index).expect("a tile is short");
+    dispatch!(_ => if tile.across {
+        // Each result counts the lines that miss, up to the first that hits.
+        out.fill(T::zero());
+        for (index, &start) in tile.starts.iter().enumerate() {
+            let index = number(index);
+            for ((out, &x), &extreme) in out.iter_mut().zip(tile.line(start)).zip(extremes) {
+                *out = *out + if (*out == index) & !hits(x, extreme) { T::one() } else { T::zero() };
+            }
+        }
+    } else {
+        for ((out, &start), &extreme) in out.iter_mut().zip(tile.starts).zip(extremes) {
+            *out = number(lanes::position(tile.line(start), |x| hits(x, extreme)));
+        }
+    });
 }
 
 #[inline(always)]
@@ -170,8 +178,8 @@ impl Term for i64 {
     ) {
         let [values, extras] = work;
         match op {
-            Reduction::Sum => fold!(tile, values, extras, 0, |_, x, _| x, i64::wrapping_add),
-            Reduction::Prod => tile.fold(values, extras, 1, |_, x, _| x, i64::wrapping_mul),
+            Reduction::Sum => fold!(tile, values, extras, 0, |x, _| x, i64::wrapping_add),
+            Reduction::Prod => tile.fold(values, extras, 1, |x, _| x, i64::wrapping_mul),
             _ => extremes(op, tile, [values, extras], [i64::MIN, i64::MAX]),
         }
         if op.finds_position() {
@@ -217,8 +225,8 @@ impl Term for Complex64 {
     ) {
         let [values, extras] = work;
         match op {
-            Reduction::Prod => tile.fold(values, extras, Self::ONE, |_, x, _| x, |a, b| a * b),
-            _ => tile.fold(values, extras, Self::ZERO, |_, x, _| x, |a, b| a + b),
+            Reduction::Prod => tile.fold(values, extras, Self::ONE, |x, _| x, |a, b| a * b),
+            _ => tile.fold(values, extras, Self::ZERO, |x, _| x, |a, b| a + b),
         }
         out.iter_mut().zip(values).for_each(|(out, value)| out.value = *value);
     }

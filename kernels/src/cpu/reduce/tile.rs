@@ -32,37 +32,53 @@ impl<T: Copy> Tile<'_, T> {
         if self.across { self.starts.len() } else { self.len }
     }
 
+    #[inline(always)]
+    pub fn line(&self, start: usize) -> &[T] {
+        &self.data[start..][..self.len]
+    }
+
     /// The first term of a result.
     #[inline(always)]
     pub fn first(&self, result: usize) -> T {
         self.data[if self.across { self.starts[0] + result } else { self.starts[result] }]
     }
 
-    /// Sets each result to the join of `term(index, element, given[result])` over its terms.
+    /// Sets each result to the join of `term(element, given[result])` over its terms.
     #[inline(always)]
     pub fn fold(
         &self,
         out: &mut [T],
         given: &[T],
         identity: T,
-        term: impl Fn(i32, T, T) -> T,
+        term: impl Fn(T, T) -> T,
         join: impl Fn(T, T) -> T,
     ) {
         if self.across {
             out.fill(identity);
-            for (index, &start) in self.starts.iter().enumerate() {
-                let line = &self.data[start..][..self.len];
-                for ((out, &x), &given) in out.iter_mut().zip(line).zip(given) {
-                    *out = join(*out, term(index as i32, x, given));
+            let (out, given) = (&mut out[..self.len], &given[..self.len]);
+            // Four lines at a time save loads and stores, and keep a maximum from becoming a masked
+            // store, which some processors do slowly.
+            let (fours, rest) = self.starts.as_chunks();
+            for &[a, b, c, d] in fours {
+                let (a, b, c, d) = (self.line(a), self.line(b), self.line(c), self.line(d));
+                for i in 0..self.len {
+                    let first = join(term(a[i], given[i]), term(b[i], given[i]));
+                    let second = join(term(c[i], given[i]), term(d[i], given[i]));
+                    out[i] = join(join(out[i], first), second);
+                }
+            }
+            for &start in rest {
+                for ((out, &x), &given) in out.iter_mut().zip(self.line(start)).zip(given) {
+                    *out = join(*out, term(x, given));
                 }
             }
         } else {
             for ((out, &start), &given) in out.iter_mut().zip(self.starts).zip(given) {
                 *out = lanes::fold(
-                    &self.data[start..][..self.len],
+                    self.line(start),
                     identity,
                     #[inline(always)]
-                    |index, x| term(index, x, given),
+                    |x| term(x, given),
                     &join,
                 );
             }
