@@ -206,20 +206,16 @@ pub trait AttentionKernel: Sealed {
     /// The result and, if `for_gradient`, the [statistics](AttentionSaved::statistics).
     fn attend(
         &self,
-        _attention: &Attention<'_>,
-        _for_gradient: bool,
-    ) -> Result<(Buffer, Option<Buffer>)> {
-        bail!(Device, "this device has no attention")
-    }
+        attention: &Attention<'_>,
+        for_gradient: bool,
+    ) -> Result<(Buffer, Option<Buffer>)>;
 
     /// The gradients, given the result's.
     fn attention_gradients(
         &self,
-        _attention: &Attention<'_>,
-        _saved: &AttentionSaved<'_>,
-        _upstream: View<'_>,
-        _of_scores: bool,
-    ) -> Result<AttentionGradients> {
-        bail!(Device, "this device has no attention")
-    }
+        attention: &Attention<'_>,
+        saved: &AttentionSaved<'_>,
+        upstream: View<'_>,
+        of_scores: bool,
+    ) -> Result<AttentionGradients>;
 }

@@ -1,3 +1,224 @@
-//! The OpenCL kernels of this family.
+//! Fused attention on an OpenCL device.
+//!
+//! The gradient takes two passes that each compute the scores again, one for the queries and one
+//! for the keys and values. That costs two more products than one pass would, and needs no atomics.
 
-impl crate::traits::AttentionKernel for super::OpenCl {}
+use super::OpenCl;
+use super::launch::{Argument, Binder, Define, Local, Longs, Source, real, value_type};
+use crate::traits::{
+    Attention, AttentionGradients, AttentionKernel, AttentionSaved, AttentionSizes, MemoryKernel,
+};
+use crate::{Buffer, DType, Layout, Result, Scalar, View, ViewMut};
+
+static ROWS: Source = source!("problem.cl", "rows.cl");
+static TILES: Source = source!("problem.cl", "tiles.cl");
+static LANES: Source = source!("problem.cl", "lanes.cl");
+
+/// Up to this many queries are faster one at a time than as a tile that is mostly empty.
+const FEW: usize = 3;
+
+impl AttentionKernel for OpenCl {
+    fn attend(
+        &self,
+        attention: &Attention<'_>,
+        for_gradient: bool,
+    ) -> Result<(Buffer, Option<Buffer>)> {
+        let (dtype, sizes) = (attention.dtype(), attention.sizes);
+        let result = self.allocate(dtype, attention.result.len())?;
+        let statistics =
+            for_gradient.then(|| self.allocate(value_type(dtype), attention.statistics_len()));
+        let statistics = statistics.transpose()?;
+        if result.is_empty() {
+            return Ok((result, statistics));
+        }
+        let (problem, out) =
+            (Problem::new(self, attention)?, Strided::new(&result, &attention.result));
+        if sizes.queries <= FEW && !for_gradient {
+            problem.attend_one_at_a_time(&out)?;
+        } else {
+            let owned = [sizes.heads, sizes.queries, sizes.value_width];
+            problem.run(["attend_lanes", "attend_tiles"], owned, &[&out, &statistics.as_ref()])?;
+        }
+        Ok((result, statistics))
+    }
+
+    fn attention_gradients(
+        &self,
+        attention: &Attention<'_>,
+        saved: &AttentionSaved<'_>,
+        upstream: View<'_>,
+        of_scores: bool,
+    ) -> Result<AttentionGradients> {
+        attention.check_saved(saved, upstream)?;
+        let (dtype, idle) = (attention.dtype(), attention.result.is_empty());
+        let allocate = |layout: &Layout, zeroed: bool| -> Result<Buffer> {
+            let mut buffer = self.allocate(dtype, layout.len())?;
+            if zeroed {
+                self.fill_region(ViewMut::new(&mut buffer, layout)?, Scalar::ZERO)?;
+            }
+            Ok(buffer)
+        };
+        let layouts = attention.gradient_layouts()?;
+        let [queries, keys, values] = layouts.each_ref().map(|layout| allocate(layout, idle));
+        let operands = [queries?, keys?, values?];
+        let scores = of_scores.then(|| allocate(&attention.score_layout()?, true)).transpose()?;
+        if !idle {
+            let AttentionSizes { heads, key_heads, queries, keys, width, value_width, .. } =
+                attention.sizes;
+            let problem = Problem::new(self, attention)?;
+            let (upstream, means) = (Strided::of(upstream), problem.means(saved.result, upstream)?);
+            let known = [saved.statistics, &means];
+            let [of_queries, of_keys, of_values] =
+                [0, 1, 2].map(|i| Strided::new(&operands[i], &layouts[i]));
+            problem.run(
+                ["query_gradient_lanes", "query_gradient_tiles"],
+                [heads, queries, width],
+                &[&upstream, &known, &of_queries, &scores.as_ref()],
+            )?;
+            problem.run(
+                ["key_gradient_lanes", "key_gradient_tiles"],
+                [key_heads, keys, width.max(value_width)],
+                &[&upstream, &known, &of_keys, &of_values],
+            )?;
+        }
+        Ok(AttentionGradients { operands, scores })
+    }
+}
+
+/// A pointer and its `Strides`.
+#[derive(Default)]
+struct Strided<'a>(Option<&'a Buffer>, [i64; 5]);
+
+impl<'a> Strided<'a> {
+    fn new(buffer: &'a Buffer, layout: &Layout) -> Self {
+        let [a, b, c, d] = std::array::from_fn(|axis| layout.strides()[axis] as i64);
+        Self(Some(buffer), [layout.offset() as i64, a, b, c, d])
+    }
+
+    fn of(view: View<'a>) -> Self {
+        Self::new(view.buffer(), view.layout())
+    }
+}
+
+impl Argument for Strided<'_> {
+    fn bind(&self, binder: &mut Binder<'_>) -> Result<()> {
+        self.0.bind(binder)?;
+        Longs(self.1).bind(binder)
+    }
+}
+
+/// An attention with a result that is not empty, as `PROBLEM_PARAMETERS`.
+struct Problem<'a> {
+    device: &'a OpenCl,
+    attention: &'a Attention<'a>,
+    sizes: Longs<7>,
+    masks: [Strided<'a>; 3],
+}
+
+impl Argument for Problem<'_> {
+    fn bind(&self, binder: &mut Binder<'_>) -> Result<()> {
+        self.sizes.bind(binder)?;
+        real(self.attention.scale, self.attention.dtype()).bind(binder)?;
+        self.attention.operands.map(Strided::of).bind(binder)?;
+        self.masks.bind(binder)
+    }
+}
+
+impl<'a> Problem<'a> {
+    fn new(device: &'a OpenCl, attention: &'a Attention<'a>) -> Result<Self> {
+        let Attention { sizes: n, masks, .. } = attention;
+        let spread = |mask: Option<View<'a>>, layout: &dyn Fn(&Layout) -> Result<Layout>| {
+            mask.map_or(Ok(Strided::default()), |mask| {
+                layout(mask.layout()).map(|layout| Strided::new(mask.buffer(), &layout))
+            })
+        };
+        let masks = [
+            spread(masks.keys, &|layout| layout.unsqueeze(1)?.unsqueeze(1))?,
+            spread(masks.pairs, &|layout| layout.expand(&n.scores()))?,
+            spread(masks.bias, &|layout| layout.expand(&n.scores()))?,
+        ];
+        let diagonal = attention.diagonal() as usize;
+        let sizes = [n.heads, n.group(), n.queries, n.keys, n.width, n.value_width, diagonal];
+        Ok(Self { device, attention, sizes: Longs(sizes.map(|size| size as isize as i64)), masks })
+    }
+
+    fn dtype(&self) -> DType {
+        self.attention.dtype()
+    }
+
+    /// The number of queries in all heads.
+    fn rows(&self) -> usize {
+        self.attention.statistics_len() / 2
+    }
+
+    /// Launches a kernel of lanes.cl or its like in tiles.cl, whichever suits the device, for a
+    /// result of these heads, rows and columns.
+    fn run(
+        &self,
+        [in_lanes, in_tiles]: [&'static str; 2],
+        [heads, rows, columns]: [usize; 3],
+        rest: &[&dyn Argument],
+    ) -> Result<()> {
+        let (device, n) = (self.device, self.attention.sizes);
+        let (real_size, types) = (value_type(self.dtype()).size(), [self.dtype()]);
+        if !device.is_gpu_style() {
+            let kernel = device.kernel(&LANES, in_lanes, &types, &[])?;
+            let room = (n.width + n.value_width).saturating_mul(2 * 16 * real_size);
+            if room <= kernel.local_memory() {
+                let room = Local(room);
+                let arguments = [&[self as &dyn Argument], rest, &[&room]].concat();
+                return kernel.run_groups(n.batch * heads * rows.div_ceil(16), 1, &arguments);
+            }
+        }
+        // Short sequences would leave most of a large tile empty.
+        let mut side: usize = if n.queries.max(n.keys) <= 32 { 4 } else { 16 };
+        loop {
+            let (tile, items) = (4 * side, side * side);
+            let memory = (tile + 32) * (tile + 1) * real_size;
+            if side == 1
+                || memory <= device.info().local_memory && device.group_size(items) == items
+            {
+                let kernel =
+                    device.kernel(&TILES, in_tiles, &types, &[Define::Number("SIDE", side)])?;
+                if kernel.group_size(items) == items {
+                    let chunks = columns.div_ceil(tile).max(1);
+                    let arguments = [&[self as &dyn Argument], rest, &[&chunks]].concat();
+                    let groups = n.batch * heads * rows.div_ceil(tile) * chunks;
+                    return kernel.run_groups(groups, items, &arguments);
+                }
+            }
+            side /= 2;
+        }
+    }
+
+    /// The largest group for rows.cl that the device allows.
+    fn row_group(&self) -> usize {
+        let device = self.device;
+        let room = device.info().local_memory / (20 * value_type(self.dtype()).size());
+        device.group_size(if device.is_gpu_style() { room.min(128) } else { 1 })
+    }
+
+    fn attend_one_at_a_time(&self, out: &Strided<'_>) -> Result<()> {
+        let len = self.rows().saturating_mul(self.attention.sizes.keys);
+        let scores = self.device.allocate(value_type(self.dtype()), len)?;
+        let mut group = self.row_group();
+        loop {
+            let defines = [Define::Number("GROUP", group)];
+            let kernel =
+                self.device.kernel(&ROWS, "attend_one_query", &[self.dtype()], &defines)?;
+            if kernel.group_size(group) == group {
+                return kernel.run_groups(self.rows(), group, &[self, out, &scores]);
+            }
+            group /= 2;
+        }
+    }
+
+    fn means(&self, result: View<'_>, upstream: View<'_>) -> Result<Buffer> {
+        let means = self.device.allocate(value_type(self.dtype()), self.rows())?;
+        let (views, defines) =
+            ([result, upstream].map(Strided::of), [Define::Number("GROUP", self.row_group())]);
+        let kernel = self.device.kernel(&ROWS, "attention_means", &[self.dtype()], &defines)?;
+        kernel.run(self.rows(), &[&self.rows(), &self.sizes, &views, &means])?;
+        Ok(means)
+    }
+}
