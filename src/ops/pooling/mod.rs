@@ -1,5 +1,19 @@
-//! This family of operations.
+//! Pooling in one and two dimensions, and resizing images.
 
-pub(crate) mod public {}
+mod adaptive;
+mod erased;
+mod resize;
+mod rules;
+mod settings;
+mod sliding;
 
-pub(crate) mod prelude {}
+pub(crate) mod public {
+    pub use super::resize::Interpolation;
+    pub use super::rules::{PoolShape, UpsampleShape, pooling_twins};
+    pub use super::settings::{Pool, PoolSettings};
+}
+
+pub(crate) mod prelude {
+    pub use super::resize::Interpolation;
+    pub use super::settings::Pool;
+}

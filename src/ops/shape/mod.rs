@@ -30,7 +30,7 @@ use crate::tensor::{HasShape, Tensor};
 
 /// Gives a stated twin's result the shape that the caller stated, if its sizes agree.
 #[inline]
-fn as_stated<H: HasShape, E: Element, D: Device>(
+pub(super) fn as_stated<H: HasShape, E: Element, D: Device>(
     result: Var,
     stated: H,
 ) -> Result<Tensor<H::Shape, E, D>> {

@@ -1,3 +1,145 @@
 //! Pooling and resizing on the CPU.
+//!
+//! The kernels see `(sheets, height, width, depth)` with no gaps. With the channels first a sheet
+//! is one plane and the depth is 1; with them last it is an image and the depth is the channels.
 
-impl crate::traits::PoolKernel for super::Cpu {}
+mod maxima;
+mod sums;
+
+use super::Cpu;
+use super::parallel::{self, GRAIN};
+use super::working::{Elements, Working};
+use crate::traits::{Maxima, MemoryKernel, PoolKernel, Pooling};
+use crate::{Buffer, DType, Layout, Result, View};
+
+impl PoolKernel for Cpu {
+    fn window_maxima(&self, pooling: &Pooling, input: View<'_>, winners: bool) -> Result<Maxima> {
+        match input.dtype() {
+            DType::F64 => find_maxima::<f64>(self, pooling, input, winners),
+            _ => find_maxima::<f32>(self, pooling, input, winners),
+        }
+    }
+
+    fn window_maxima_gradient(
+        &self,
+        pooling: &Pooling,
+        winners: View<'_>,
+        upstream: View<'_>,
+    ) -> Result<(Buffer, Layout)> {
+        match upstream.dtype() {
+            DType::F64 => route_to_winners::<f64>(self, pooling, winners, upstream),
+            _ => route_to_winners::<f32>(self, pooling, winners, upstream),
+        }
+    }
+
+    fn window_sums(
+        &self,
+        pooling: &Pooling,
+        source: View<'_>,
+        backward: bool,
+    ) -> Result<(Buffer, Layout)> {
+        match source.dtype() {
+            DType::F64 => sum_windows::<f64>(self, pooling, source, backward),
+            _ => sum_windows::<f32>(self, pooling, source, backward),
+        }
+    }
+}
+
+/// Where the channels lie in memory.
+#[derive(Clone, Copy, PartialEq)]
+enum Channels {
+    First,
+    Last,
+}
+
+impl Channels {
+    /// The order that `images` has, or is nearest to.
+    fn of(images: &Layout) -> Self {
+        let last = images.sizes()[1] > 1 && images.strides()[1] == 1 && !images.is_contiguous();
+        if last { Self::Last } else { Self::First }
+    }
+
+    fn layout(self, [batch, channels, height, width]: [usize; 4]) -> Result<Layout> {
+        match self {
+            Self::First => Layout::dense(&[batch, channels, height, width]),
+            Self::Last => Layout::dense(&[batch, height, width, channels])?.permute(&[0, 3, 1, 2]),
+        }
+    }
+
+    fn depth(self, pooling: &Pooling) -> usize {
+        if self == Self::Last { pooling.input_sizes()[1] } else { 1 }
+    }
+
+    fn elements<'a, T: Working>(self, cpu: &Cpu, images: View<'a>) -> Result<Elements<'a, T>> {
+        let sizes = std::array::from_fn(|axis| images.layout().sizes()[axis]);
+        Elements::arranged(cpu, images, self.layout(sizes)?)
+    }
+}
+
+fn find_maxima<T: Working>(
+    cpu: &Cpu,
+    pooling: &Pooling,
+    input: View<'_>,
+    keep_winners: bool,
+) -> Result<Maxima> {
+    let sizes = pooling.check_maxima(input, false)?;
+    // Where the windows of a row cannot share a vector, the channels can.
+    let worth_moving = sizes[1] >= 4 && maxima::row_slide(pooling).is_none();
+    let order = if worth_moving { Channels::Last } else { Channels::of(input.layout()) };
+    let layout = order.layout(sizes)?;
+    let mut values = cpu.allocate(T::DTYPE, layout.len())?;
+    let mut winners = keep_winners.then(|| cpu.allocate(T::DTYPE, layout.len())).transpose()?;
+    if !layout.is_empty() {
+        let elements = order.elements::<T>(cpu, input)?;
+        let winners = winners.as_mut().map(Buffer::host_mut).transpose()?;
+        maxima::find(pooling, order.depth(pooling), elements.data(), values.host_mut()?, winners)?;
+    }
+    Ok(Maxima { values: cpu.rounded(values, input.dtype())?, winners, layout })
+}
+
+fn route_to_winners<T: Working>(
+    cpu: &Cpu,
+    pooling: &Pooling,
+    winners: View<'_>,
+    upstream: View<'_>,
+) -> Result<(Buffer, Layout)> {
+    let order = Channels::of(winners.layout());
+    pooling.check(winners, true)?;
+    let layout = order.layout(pooling.check_maxima(upstream, true)?)?;
+    let mut gradient = cpu.allocate(T::DTYPE, layout.len())?;
+    if !layout.is_empty() {
+        let (depth, [rows, columns]) = (order.depth(pooling), pooling.axes);
+        let inputs = rows.input * columns.input * depth;
+        let outputs = rows.output * columns.output * depth;
+        let elements = order.elements::<T>(cpu, upstream)?;
+        let (upstream, winners) = (elements.data(), winners.buffer().host::<T>()?);
+        let chunk = (2 * GRAIN).next_multiple_of(inputs);
+        parallel::for_each_chunk(gradient.host_mut::<T>()?, chunk, |start, chunk| {
+            for (sheet, to) in (start / inputs..).zip(chunk.chunks_exact_mut(inputs)) {
+                let [winners, upstream] =
+                    [winners, upstream].map(|all| &all[sheet * outputs..][..outputs]);
+                maxima::route(depth, winners, upstream, to);
+            }
+        });
+    }
+    Ok((cpu.rounded(gradient, upstream.dtype())?, layout))
+}
+
+fn sum_windows<T: Working>(
+    cpu: &Cpu,
+    pooling: &Pooling,
+    source: View<'_>,
+    backward: bool,
+) -> Result<(Buffer, Layout)> {
+    let order = Channels::of(source.layout());
+    let layout = order.layout(pooling.check(source, backward)?)?;
+    let mut result = cpu.allocate(T::DTYPE, layout.len())?;
+    if source.layout().is_empty() || layout.is_empty() {
+        result.host_bytes_mut()?.fill(0);
+    } else {
+        let elements = order.elements::<T>(cpu, source)?;
+        let from = &elements.data()[..source.layout().len()];
+        sums::apply(pooling, backward, order.depth(pooling), from, result.host_mut()?)?;
+    }
+    Ok((cpu.rounded(result, source.dtype())?, layout))
+}

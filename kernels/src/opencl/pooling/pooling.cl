@@ -1,0 +1,130 @@
+// Windows over the last two axes of (batch, channels, height, width).
+//
+// A work-item writes one element of a dense target on a GPU, and one row of it on a CPU.
+
+// The elements of the source that one row or column of the target reads. The weights are the bits
+// of a Real: one for the first element, and one for each other.
+typedef struct {
+    long start, len, first_weight, other_weight;
+} Span;
+
+// `spans` has an entry for each row of the target, then for each column.
+#define WINDOW_PARAMETERS                                                              \
+    long items, global const Span *restrict spans, global const Stored *restrict source, \
+        Layout from, global Stored *restrict target, long height, long width
+
+// Runs the next statement with `plane`, `y` and `x` set, and with `at` as their place in the
+// target. `origin` is where the plane starts in the source.
+#define EACH_TARGET                                                                  \
+    ITEM(item, items);                                                               \
+    long plane = item;                                                               \
+    const long first = FOR_GPU ? peel(&plane, width) : 0, y = peel(&plane, height);  \
+    const long origin = plane_origin(from, plane), end = FOR_GPU ? first + 1 : width; \
+    const Span rows = spans[y];                                                      \
+    for (long x = first, at = FOR_GPU ? item : item * width; x < end; x++, at++)
+
+INLINE long plane_origin(const Layout layout, long plane) {
+    const long channel = peel(&plane, layout.size[1]);
+    return layout.offset + plane * layout.stride[0] + channel * layout.stride[1];
+}
+
+#define SOURCE(row, column) load(source, origin + (row) * from.stride[2] + (column) * from.stride[3])
+
+INLINE Real weight(const Span span, long input) {
+    const long bits = input == span.start ? span.first_weight : span.other_weight;
+#if IS_F64
+    return as_double(bits);
+#else
+    return as_float((uint)bits);
+#endif
+}
+
+kernel void window_maxima(WINDOW_PARAMETERS, long row_step, long column_step,
+                          global int *restrict winners) {
+    EACH_TARGET {
+        const Span columns = spans[height + x];
+        Value best = -INFINITY;
+        int winner = rows.start * from.size[3] + columns.start;
+        for (int i = 0; i < (int)rows.len; i++) {
+            for (int j = 0; j < (int)columns.len; j++) {
+                const long row = rows.start + i * row_step, column = columns.start + j * column_step;
+                const Value value = SOURCE(row, column);
+                const int wins = -(int)((value > best) | (value != value));
+                // Bit selects, since a branch on the data would be guessed wrongly half the time.
+                winner = bitselect(winner, (int)(row * from.size[3] + column), wins);
+#if IS_F64
+                best = as_double(bitselect(as_long(best), as_long(value), (long)wins));
+#else
+                best = as_float(bitselect(as_int(best), as_int(value), wins));
+#endif
+            }
+        }
+        store(target, at, best);
+        if (winners) winners[at] = winner;
+    }
+}
+
+// The source is the result's gradient, and the spans are the windows that cover each input.
+kernel void gather_from_winners(WINDOW_PARAMETERS, global const int *restrict winners) {
+    EACH_TARGET {
+        const Span columns = spans[height + x];
+        Value sum = 0;
+        for (long row = rows.start; row < rows.start + rows.len; row++) {
+            const long line = (plane * from.size[2] + row) * from.size[3];
+            for (long column = columns.start; column < columns.start + columns.len; column++) {
+                if (winners[line + column] == y * width + x) sum += SOURCE(row, column);
+            }
+        }
+        store(target, at, sum);
+    }
+}
+
+// The same for a CPU: an item clears a plane of `area` elements, and adds each window's share.
+kernel void scatter_to_winners(long planes, global const Stored *restrict source, Layout from,
+                               global const int *restrict winners, global Stored *restrict target,
+                               long area) {
+    ITEM(plane, planes);
+    const long origin = plane_origin(from, plane);
+    target += plane * area;
+    for (long at = 0; at < area; at++) store(target, at, 0);
+    for (long row = 0, next = plane * from.size[2] * from.size[3]; row < from.size[2]; row++) {
+        for (long column = 0; column < from.size[3]; column++) {
+            const uint winner = winners[next++];
+            if (winner < area) store(target, winner, load(target, winner) + SOURCE(row, column));
+        }
+    }
+}
+
+// Longer sums go in pieces, which keeps them accurate.
+#define PIECE 512
+
+// Stores the sum over `rows` and `columns`, under weights that are expressions of `row` and `column`.
+// Sums start from minus zero, which changes nothing, not even a zero's sign.
+#define STORE_SUM(row_weight, column_weight)                                      \
+    const Span columns = spans[height + x];                                       \
+    const long last = columns.start + columns.len;                                \
+    Value total = rows.len > 0 && columns.len > 0 ? -0.0f : 0.0f;                 \
+    for (long row = rows.start; row < rows.start + rows.len; row++) {             \
+        for (long column = columns.start; column < last;) {                       \
+            Value sum = -0.0f;                                                    \
+            for (const long stop = min(last, column + PIECE); column < stop; column++) { \
+                sum += column_weight * SOURCE(row, column);                       \
+            }                                                                     \
+            total += row_weight * sum;                                            \
+        }                                                                         \
+    }                                                                             \
+    store(target, at, total)
+
+kernel void window_sums(WINDOW_PARAMETERS) {
+    EACH_TARGET {
+        STORE_SUM(weight(rows, row), weight(columns, column));
+    }
+}
+
+// The weights belong to the forward map's spans, which follow the target's.
+kernel void window_sums_transposed(WINDOW_PARAMETERS) {
+    global const Span *forward = spans + height + width;
+    EACH_TARGET {
+        STORE_SUM(weight(forward[row], y), weight(forward[from.size[2] + column], x));
+    }
+}
