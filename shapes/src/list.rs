@@ -11,6 +11,7 @@ pub trait ToList {
 /// Nested pairs of at most six dimensions. [`DynShape`] passes through.
 #[diagnostic::on_unimplemented(
     message = "the result would have more than six axes",
+    label = "its dimensions are `{Self}`",
     note = "a `DynShape` can have eight: convert with `into_dyn`"
 )]
 pub trait ToShape {
@@ -63,11 +64,6 @@ impl<Rest: Compact> Compact for (Dropped, Rest) {
 
 impl<D: Dim, Rest: Compact> Compact for (D, Rest) {
     type List = (D, Rest::List);
-}
-
-macro_rules! nested {
-    () => { () };
-    ($first:ident $($rest:ident)*) => { ($first, nested!($($rest)*)) };
 }
 
 macro_rules! to_list {

@@ -58,3 +58,9 @@ macro_rules! some {
         }
     };
 }
+
+/// Writes `A B` as the nested pairs `(A, (B, ()))`.
+macro_rules! nested {
+    () => { () };
+    ($first:ident $($rest:ident)*) => { ($first, nested!($($rest)*)) };
+}

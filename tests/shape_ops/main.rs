@@ -3,7 +3,14 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+#[path = "../../examples/attention.rs"]
+mod attention;
 mod errors;
 mod properties;
 mod pytorch;
 mod typed;
+
+#[test]
+fn attention_with_a_cache_matches_attention_at_once() {
+    attention::main();
+}

@@ -18,6 +18,9 @@ pub trait HasAxis<Ax>: Shape {
     type With<New: Dim>: Shape;
     /// The shape without that axis.
     type Without: Shape;
+    /// The dimensions before and after that axis, as nested pairs.
+    #[doc(hidden)]
+    type Around;
 }
 
 /// A shape whose axis `Ax` can take the dimension `New`.
@@ -33,8 +36,8 @@ pub trait ResizeAxis<Ax, New>: Shape {
 
 /// A shape that has each of the axes `Ax`, none of them named twice.
 #[diagnostic::on_unimplemented(
-    message = "`{Ax}` does not name distinct axes of the shape `{Self}`",
-    label = "an axis is missing or named twice",
+    message = "`{Ax}` names an axis that the shape `{Self}` lacks, or one axis twice",
+    label = "expected distinct axes of this shape",
     note = "`Axis::<0>` is the first axis and `Axis::<-1>` the last; only a `DynShape` takes integers"
 )]
 pub trait ReduceShape<Ax>: Shape {
@@ -53,6 +56,7 @@ macro_rules! one_axis {
             type Dim = $dim;
             type With<New: Dim> = ($($before,)* New, $($after,)*);
             type Without = ($($before,)* $($after,)*);
+            type Around = (nested!($($before)*), nested!($($after)*));
         }
 
         #[diagnostic::do_not_recommend]
@@ -79,6 +83,7 @@ impl<Ax: OneAxis> HasAxis<Ax> for DynShape {
     type Dim = usize;
     type With<New: Dim> = DynShape;
     type Without = DynShape;
+    type Around = DynShape;
 }
 
 #[diagnostic::do_not_recommend]

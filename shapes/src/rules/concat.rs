@@ -12,6 +12,7 @@ use crate::{
 pub struct Repeated<S, Count>(PhantomData<(S, Count)>);
 
 /// A list of shapes that differ only along the axis `Ax`.
+#[diagnostic::on_unimplemented(message = "cannot concatenate the shapes `{Self}` along `{Ax}`")]
 pub trait AlignedShapes<Ax> {
     /// One of the shapes.
     type Any: Shape;
@@ -40,6 +41,7 @@ pub trait Aligned<Ax> {
 }
 
 /// A list of shapes that can be concatenated along the axis `Ax`.
+#[diagnostic::on_unimplemented(message = "cannot concatenate the shapes `{Self}` along `{Ax}`")]
 pub trait ConcatShape<Ax> {
     /// The shape with the sum of the sizes at that axis, which is `usize` unless all are `Const`.
     type Out: Shape;
@@ -65,6 +67,10 @@ impl<Inferred, T> Await<T> for Inferred {
 }
 
 /// A list of equal shapes that have room for a new axis, which `Ax` names in the result.
+#[diagnostic::on_unimplemented(
+    message = "cannot stack the shapes `{Self}`",
+    label = "the shapes must be equal, with room for an axis at `{Ax}`"
+)]
 pub trait StackShape<Ax> {
     /// The shape with the length of the list at that axis.
     type Out: Shape;

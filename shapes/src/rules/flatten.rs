@@ -1,7 +1,7 @@
 //! Rules that merge neighbouring axes and split one into several.
 
 use crate::{
-    Axes, Axes2, Axis, DynShape, OneAxis, Shape,
+    Axes, Axes2, Axis, DynShape, HasAxis, Shape,
     arithmetic::{Computed, ProductOf, twin::flatten_as},
     list::{Append, Slot, ToList, ToShape},
 };
@@ -56,6 +56,7 @@ impl<First, Rest: Skip<More>, Skipped, More> Skip<(Skipped, More)> for (First, R
 }
 
 /// A shape whose run of axes `Ax` can be merged into one.
+#[diagnostic::on_unimplemented(message = "cannot flatten `{Ax}` of the shape `{Self}`")]
 pub trait FlattenShape<Ax>: Shape {
     /// The shape with the product of the run, which is `usize` unless all of it is `Const`.
     type Out: Shape;
@@ -107,25 +108,33 @@ impl<Earlier, D, Rest: Factors<ProductOf<Earlier, D>>> Factors<Earlier> for (D, 
 
 /// A shape whose axis `Ax` can be replaced by all the dimensions of the shape `Parts`.
 #[diagnostic::on_unimplemented(
-    message = "cannot unflatten `{Ax}` of the shape `{Self}` into `{Parts}`",
-    label = "there is no such axis, or the result would have more than six"
+    message = "cannot unflatten `{Ax}` of the shape `{Self}` into `{Parts}`"
 )]
 pub trait UnflattenShape<Ax, Parts>: Shape {
     /// The shape with those dimensions in the axis's place.
     type Out: Shape;
 }
 
-#[diagnostic::do_not_recommend]
-impl<S, Parts, Before, After, Tail, Out: Shape, const I: isize> UnflattenShape<Axis<I>, Parts> for S
+impl<S, Ax, Parts, Out: Shape> UnflattenShape<Ax, Parts> for S
 where
-    S: Shape + Slot<I, Before = Before, After = After> + ToList,
-    Parts: ToList<List: Append<After, List = Tail>>,
-    Before: Append<Tail, List: ToShape<Shape = Out>>,
+    S: HasAxis<Ax, Around: Enclose<Parts, Out = Out>>,
 {
     type Out = Out;
 }
 
-#[diagnostic::do_not_recommend]
-impl<Ax: OneAxis, Parts: Shape> UnflattenShape<Ax, Parts> for DynShape {
+/// The [`HasAxis::Around`] of a shape, with room for `Parts` in between.
+pub trait Enclose<Parts> {
+    type Out;
+}
+
+impl<Parts> Enclose<Parts> for DynShape {
     type Out = DynShape;
+}
+
+impl<Before, After, Parts, Tail, Out> Enclose<Parts> for (Before, After)
+where
+    Parts: ToList<List: Append<After, List = Tail>>,
+    Before: Append<Tail, List: ToShape<Shape = Out>>,
+{
+    type Out = Out;
 }

@@ -24,3 +24,36 @@ pub use matmul::{DiagonalShape, MatMulShape, TransposeShape};
 pub use reorder::{InsertAxis, PermuteShape, SqueezeShape};
 pub use resize::{ChunkShape, PadShape, RepeatShape};
 pub use window::{Ceil, Floor, Rounding, TransposedWindow, Window, WindowSizes};
+
+/// An argument that nobody can write.
+///
+/// The compiler looks at a rule before it has read the call's arguments. If no impl could match, it
+/// says only that the method's bounds do not hold, and if one could, it insists on that one's
+/// argument. Two impls for this type make it wait, and then report in the rule's words.
+pub enum Unwritten<const N: u8> {}
+
+macro_rules! undecided {
+    ($($rule:ident $items:tt)*) => {$(
+        #[doc(hidden)]
+        #[diagnostic::do_not_recommend]
+        impl<S: crate::Shape> $rule<Unwritten<0>> for S $items
+
+        #[doc(hidden)]
+        #[diagnostic::do_not_recommend]
+        impl<S: crate::Shape> $rule<Unwritten<1>> for S $items
+    )*};
+}
+
+undecided! {
+    HasAxis {
+        type Dim = usize;
+        type With<New: crate::Dim> = S;
+        type Without = S;
+        type Around = ();
+    }
+    InsertAxis { type Out<New: crate::Dim> = S; }
+    MatMulShape { type Out = S; }
+    PermuteShape { type Out = S; }
+    ReduceShape { type Out = S; type Kept = S; }
+    SqueezeShape { type Out = S; }
+}

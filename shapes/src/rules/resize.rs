@@ -11,6 +11,7 @@ use crate::{
 };
 
 /// A shape whose axis `Ax` can be padded by `Before` and `After` elements.
+#[diagnostic::on_unimplemented(message = "cannot pad `{Ax}` of the shape `{Self}`")]
 pub trait PadShape<Ax, Before, After>: Shape {
     /// The shape with the padded size.
     type Out: Shape;
@@ -25,6 +26,7 @@ where
 }
 
 /// A shape that can be tiled `Count` times along the axis `Ax`.
+#[diagnostic::on_unimplemented(message = "cannot repeat the shape `{Self}` along `{Ax}`")]
 pub trait RepeatShape<Ax, Count>: Shape {
     /// The shape with the multiplied size.
     type Out: Shape;
@@ -39,6 +41,9 @@ where
 }
 
 /// A shape that can be cut into `Count` equal chunks along the axis `Ax`.
+#[diagnostic::on_unimplemented(
+    message = "cannot cut `{Ax}` of the shape `{Self}` into `{Count}` chunks"
+)]
 pub trait ChunkShape<Ax, Count>: Shape {
     /// The shape of one chunk.
     type Out: Shape;

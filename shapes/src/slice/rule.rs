@@ -67,6 +67,7 @@ impl<Spec: SliceSpec> SliceEntries<Spec> for DynShape {
 /// | Any other range | `usize` |
 /// | An index | Is dropped |
 /// | [`NewAxis`] | `Const<1>` is added |
+#[diagnostic::on_unimplemented(message = "cannot slice the shape `{Self}` with `{Spec}`")]
 pub trait SliceShape<Spec>: SliceEntries<Spec> {
     /// The shape of the slice.
     type Out: Shape;

@@ -20,10 +20,11 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
     /// let x = Cpu::default().tensor([[0, 1, 2], [3, 4, 5]]);
     /// assert_eq!(x.transpose().array(), [[0, 3], [1, 4], [2, 5]]);
     /// ```
+    // With `S::Out` in the signature, a bad shape would be reported as a missing method.
     #[operation]
-    pub fn try_transpose(&self) -> Result<Tensor<<S as TransposeShape>::Out, E, D>>
+    pub fn try_transpose<Out: Shape>(&self) -> Result<Tensor<Out, E, D>>
     where
-        S: TransposeShape,
+        S: TransposeShape<Out = Out>,
     {
         view::transpose(&self.var).map(Tensor::wrap)
     }

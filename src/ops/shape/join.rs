@@ -84,9 +84,9 @@ pub trait TensorList {
     /// assert_eq!([dev.tensor([1, 2]), dev.tensor([3, 4])].stack().array(), [[1, 2], [3, 4]]);
     /// ```
     #[operation]
-    fn try_stack(&self) -> Result<Joined<<Self::Shapes as StackShape<Axis<0>>>::Out, Self>>
+    fn try_stack<Out: Shape>(&self) -> Result<Joined<Out, Self>>
     where
-        Self::Shapes: StackShape<Axis<0>>,
+        Self::Shapes: StackShape<Axis<0>, Out = Out>,
     {
         stack(&self.parts().0, 0).map(Tensor::wrap)
     }

@@ -50,9 +50,9 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
     /// assert_eq!(Cpu::default().tensor([[1, 2], [3, 4]]).diagonal().array(), [1, 4]);
     /// ```
     #[operation]
-    pub fn try_diagonal(&self) -> Result<Tensor<<S as DiagonalShape>::Out, E, D>>
+    pub fn try_diagonal<Out: Shape>(&self) -> Result<Tensor<Out, E, D>>
     where
-        S: DiagonalShape,
+        S: DiagonalShape<Out = Out>,
     {
         main_diagonal(&self.var).map(Tensor::wrap)
     }
@@ -65,9 +65,9 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
     /// assert_eq!(Cpu::default().tensor([[1, 2, 3], [4, 5, 6]]).diagonal_at(1).to_vec(), [2, 6]);
     /// ```
     #[operation]
-    pub fn try_diagonal_at(&self, diagonal: isize) -> Result<Tensor<S::Diagonal, E, D>>
+    pub fn try_diagonal_at<Out: Shape>(&self, diagonal: isize) -> Result<Tensor<Out, E, D>>
     where
-        S: TransposeShape,
+        S: TransposeShape<Diagonal = Out>,
     {
         diagonal_at(&self.var, diagonal).map(Tensor::wrap)
     }

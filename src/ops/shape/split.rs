@@ -21,14 +21,11 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
     /// assert_eq!(x.split(Axis::<0>, 2)[2].to_vec(), [4]);
     /// ```
     #[operation]
-    pub fn try_split<Ax: OneAxis, Sizes: SplitSizes>(
+    pub fn try_split<Ax: OneAxis, Sizes: SplitSizes<S, Ax>>(
         &self,
         axis: Ax,
         sizes: Sizes,
-    ) -> Result<Sizes::Parts<S, Ax, E, D>>
-    where
-        S: HasAxis<Ax>,
-    {
+    ) -> Result<Sizes::Parts<E, D>> {
         const { stated::split::<S, Ax>("split", Sizes::TOTAL) };
         sizes.cut(Cutter::new(&self.var, axis.index())?)
     }
@@ -100,46 +97,41 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
     }
 }
 
-/// The sizes that [`Tensor::split`] takes.
+/// The sizes that [`Tensor::split`] takes, to cut the shape `S` along the axis `Ax`.
 ///
 /// | Sizes | Result |
 /// |---|---|
 /// | A tuple of 2 to 6 dimensions | A tuple of tensors with those dimensions; `cargo build` checks the sum |
 /// | `&[usize]` | A `Vec` |
 /// | One `usize` | A `Vec` of parts of that size; the last may be shorter |
-pub trait SplitSizes {
-    /// The parts of a `Tensor<S, E, D>` cut along `Ax`.
-    type Parts<S: HasAxis<Ax>, Ax, E, D>;
+#[diagnostic::on_unimplemented(
+    message = "cannot split a tensor by `{Self}`",
+    note = "give a tuple of dimensions, a `&[usize]` or one `usize`"
+)]
+pub trait SplitSizes<S, Ax> {
+    /// The parts of a `Tensor<S, E, D>`.
+    type Parts<E, D>;
 
     /// The sum of the sizes, if the types fix it.
     #[doc(hidden)]
     const TOTAL: Option<usize> = None;
 
     #[doc(hidden)]
-    fn cut<S: HasAxis<Ax>, Ax, E: Element, D: Device>(
-        self,
-        cutter: Cutter<'_>,
-    ) -> Result<Self::Parts<S, Ax, E, D>>;
+    fn cut<E: Element, D: Device>(self, cutter: Cutter<'_>) -> Result<Self::Parts<E, D>>;
 }
 
-impl SplitSizes for usize {
-    type Parts<S: HasAxis<Ax>, Ax, E, D> = Vec<Tensor<S::With<usize>, E, D>>;
+impl<S: HasAxis<Ax>, Ax> SplitSizes<S, Ax> for usize {
+    type Parts<E, D> = Vec<Tensor<S::With<usize>, E, D>>;
 
-    fn cut<S: HasAxis<Ax>, Ax, E: Element, D: Device>(
-        self,
-        mut cutter: Cutter<'_>,
-    ) -> Result<Self::Parts<S, Ax, E, D>> {
+    fn cut<E: Element, D: Device>(self, mut cutter: Cutter<'_>) -> Result<Self::Parts<E, D>> {
         list(cutter.count_parts(self)?, &mut |_| Ok(cutter.take(self)))
     }
 }
 
-impl SplitSizes for &[usize] {
-    type Parts<S: HasAxis<Ax>, Ax, E, D> = Vec<Tensor<S::With<usize>, E, D>>;
+impl<S: HasAxis<Ax>, Ax> SplitSizes<S, Ax> for &[usize] {
+    type Parts<E, D> = Vec<Tensor<S::With<usize>, E, D>>;
 
-    fn cut<S: HasAxis<Ax>, Ax, E: Element, D: Device>(
-        self,
-        mut cutter: Cutter<'_>,
-    ) -> Result<Self::Parts<S, Ax, E, D>> {
+    fn cut<E: Element, D: Device>(self, mut cutter: Cutter<'_>) -> Result<Self::Parts<E, D>> {
         cutter.check_sum(self)?;
         list(self.len(), &mut |part| Ok(cutter.take(self[part])))
     }
@@ -147,15 +139,15 @@ impl SplitSizes for &[usize] {
 
 macro_rules! tuple_sizes {
     ($(($($dim:ident $position:tt),+))*) => {$(
-        impl<$($dim: Dim),+> SplitSizes for ($($dim,)+) {
-            type Parts<S: HasAxis<Ax>, Ax, E, D> = ($(Tensor<S::With<$dim>, E, D>,)+);
+        impl<S: HasAxis<Ax>, Ax, $($dim: Dim),+> SplitSizes<S, Ax> for ($($dim,)+) {
+            type Parts<E, D> = ($(Tensor<S::With<$dim>, E, D>,)+);
 
             const TOTAL: Option<usize> = stated::sum(&[$($dim::STATIC),+]);
 
-            fn cut<S: HasAxis<Ax>, Ax, E: Element, D: Device>(
+            fn cut<E: Element, D: Device>(
                 self,
                 mut cutter: Cutter<'_>,
-            ) -> Result<Self::Parts<S, Ax, E, D>> {
+            ) -> Result<Self::Parts<E, D>> {
                 cutter.check_sum(&[$(self.$position.size()),+])?;
                 Ok(($(Tensor::wrap(cutter.take(self.$position.size())),)+))
             }

@@ -1,0 +1,140 @@
+//! Mistakes in operators, products and layers.
+
+use tensure::prelude::*;
+
+use crate::{Batch, Seq, sized, zeros};
+
+#[test]
+fn operators() {
+    let x = zeros::<Rank2<3, 4>>();
+    let named = sized((Batch(2), Seq(5), Const::<8>));
+    checked! {
+        wrong: &x + zeros::<Rank2<4, 3>>(),
+        right: &x + zeros::<Rank2<4, 3>>().transpose(),
+        error: "cannot combine the shapes `(Const<3>, Const<4>)` and `(Const<4>, Const<3>)` element by element"
+    }
+    checked! {
+        wrong: &x * zeros::<Rank1<3>>(),
+        right: &x * zeros::<Rank1<3>>().broadcast_like(&x),
+        error: "cannot combine the shapes `(Const<3>, Const<4>)` and `(Const<3>,)` element by element"
+    }
+    checked! {
+        wrong: zeros::<Rank2<5, 1>>() - zeros::<Rank1<5>>(),
+        right: zeros::<Rank2<5, 1>>().squeeze(Axis::<1>) - zeros::<Rank1<5>>(),
+        error: "cannot combine the shapes `(Const<5>, Const<1>)` and `(Const<5>,)` element by element"
+    }
+    checked! {
+        wrong: &x / zeros::<Rank2<3, 1>>(),
+        right: &x / zeros::<Rank2<3, 1>>().broadcast_like(&x),
+        error: "cannot combine the shapes `(Const<3>, Const<4>)` and `(Const<3>, Const<1>)` element by element"
+    }
+    checked! {
+        wrong: &named + named.permute(Axes3::<1, 0, 2>),
+        right: &named + named.permute(Axes3::<0, 1, 2>),
+        error: "cannot combine the shapes `(Batch, Seq, Const<8>)` and `(Seq, Batch, Const<8>)` element by element"
+    }
+    checked! {
+        wrong: x.slice((0..3, ..)) + &x,
+        right: x.slice(s![0..3, ..]) + &x,
+        error: "cannot combine the shapes `(usize, Const<4>)` and `(Const<3>, Const<4>)` element by element"
+    }
+}
+
+#[test]
+fn products() {
+    let x = zeros::<Rank2<3, 4>>();
+    let named = sized((Batch(2), Seq(5), Const::<8>));
+    checked! {
+        wrong: x.matmul(&x),
+        right: x.matmul(&x.transpose()),
+        error: "cannot multiply `(Const<3>, Const<4>)` by `(Const<3>, Const<4>)`"
+    }
+    checked! {
+        wrong: x.matmul(&zeros::<Rank1<3>>()),
+        right: x.matmul(&zeros::<Rank1<4>>()),
+        error: "cannot multiply `(Const<3>, Const<4>)` by `(Const<3>,)`"
+    }
+    checked! {
+        wrong: zeros::<Rank1<3>>().matmul(&zeros::<Rank1<4>>()),
+        right: zeros::<Rank1<4>>().matmul(&zeros::<Rank1<4>>()),
+        error: "cannot multiply `(Const<3>,)` by `(Const<4>,)`"
+    }
+    checked! {
+        wrong: named.matmul(&zeros::<Rank2<50_257, 8>>()),
+        right: named.matmul(&zeros::<Rank2<8, 2>>()),
+        error: "cannot multiply `(Batch, Seq, Const<8>)` by `(Const<50257>, Const<8>)`"
+    }
+    checked! {
+        wrong: named.matmul(&sized((Seq(2), Const::<8>, Const::<3>))),
+        right: named.matmul(&sized((Batch(2), Const::<8>, Const::<3>))),
+        error: "cannot multiply `(Batch, Seq, Const<8>)` by `(Seq, Const<8>, Const<3>)`"
+    }
+}
+
+#[test]
+fn einsum() {
+    let x = zeros::<Rank2<3, 4>>();
+    let named = sized((Batch(2), Seq(5), Const::<8>));
+    checked! {
+        wrong: einsum!("ij,jk->ik", x, x),
+        right: einsum!("ij,kj->ik", x, x),
+        error: "expected `4`, found `3`"
+    }
+    checked! {
+        wrong: einsum!("bqd,kbd->bqk", named, named),
+        right: einsum!("bqd,bkd->bqk", named, named),
+        error: "expected `&Tensor<(_, Batch, Const<8>)>`, found `&Tensor<(Batch, Seq, Const<8>)>`"
+    }
+    checked! {
+        wrong: einsum!("ijk->i", x),
+        right: einsum!("ij->i", x),
+        error: "expected a tuple with 3 elements, found one with 2 elements"
+    }
+    checked! {
+        wrong: einsum!("ij->ik", x),
+        right: einsum!("ij->ji", x),
+        error: "the result's axis `k` is in no operand of `ij->ik`"
+    }
+    checked! {
+        wrong: einsum!("ij,ij->", x),
+        right: einsum!("ij,ij->", x, x),
+        error: "`ij,ij->` takes 2 operand(s), but the call has 1"
+    }
+}
+
+#[test]
+fn layers() {
+    let x = zeros::<Rank2<3, 4>>();
+    let named = sized((Batch(2), Seq(5), Const::<8>));
+    let layer: Linear<8, 3> = Linear::new(&Cpu::default());
+    checked! {
+        wrong: layer.forward(&x),
+        right: layer.forward(&zeros::<Rank2<3, 8>>()),
+        error: "cannot multiply `(Const<3>, Const<4>)` by `(Const<8>, Const<3>)`"
+    }
+    checked! {
+        wrong: layer.forward(&named.transpose()),
+        right: layer.forward(&named),
+        error: "cannot multiply `(Batch, Const<8>, Seq)` by `(Const<8>, Const<3>)`"
+    }
+    checked! {
+        wrong: layer.forward(&layer.forward(&named)),
+        right: layer.forward(&named).matmul(&x),
+        error: "cannot multiply `(Batch, Seq, Const<3>)` by `(Const<8>, Const<3>)`"
+    }
+}
+
+#[test]
+fn windows() {
+    let image = zeros::<Rank4<1, 3, 4, 9>>();
+    checked! {
+        wrong: image.conv2d(&zeros::<Rank4<8, 3, 5, 5>>(), None, Conv::new()),
+        right: image.conv2d(&zeros::<Rank4<8, 3, 3, 5>>(), None, Conv::new()),
+        error: "a window of `Const<5>` does not fit a dimension of `Const<4>`"
+    }
+    checked! {
+        wrong: image.conv2d(&zeros::<Rank4<8, 1, 3, 3>>(), None, Conv::new()),
+        right: image.conv2d(&zeros::<Rank4<8, 3, 3, 3>>(), None, Conv::new()),
+        error: "the input has `Const<3>` channels, but the weight takes `Const<1>`"
+    }
+}
