@@ -1,6 +1,7 @@
 //! Compiles the running test target again with a `--cfg` flag.
 //!
 //! Going through Cargo with the same profile and features reuses the library that is already built.
+//! A feature that is not passed on costs a second build of it, and changes no result.
 
 use std::process::Command;
 
@@ -12,10 +13,13 @@ pub fn rebuild(cfg: &str, variables: &[(&str, &str)]) -> Vec<Value> {
     cargo.current_dir(env!("CARGO_MANIFEST_DIR")).envs(variables.iter().copied());
     cargo.args(["rustc", "--offline", "--message-format=json", "--test", env!("CARGO_CRATE_NAME")]);
     cargo.args(["--profile", if cfg!(debug_assertions) { "test" } else { "release" }]);
-    let features = [("opencl", cfg!(feature = "opencl")), ("ndarray", cfg!(feature = "ndarray"))];
-    for (feature, _) in features.iter().filter(|(_, enabled)| *enabled) {
-        cargo.args(["--features", feature]);
+    macro_rules! pass_on_features {
+        ($($feature:literal),*) => {$(
+            #[cfg(feature = $feature)]
+            cargo.args(["--features", $feature]);
+        )*};
     }
+    pass_on_features!("csv", "download", "idx", "ndarray", "npy", "opencl", "pytorch");
     cargo.args(["--", "-Copt-level=0", "-Cdebuginfo=0", "--cfg", cfg]);
     let output = cargo.output().expect("cannot run cargo");
     let messages: Vec<Value> = String::from_utf8_lossy(&output.stdout)
