@@ -1,5 +1,6 @@
 //! A seeded mutation fuzzer for the parsers. `TENSURE_FUZZ_CASES` sets the number of cases.
 
+use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
@@ -8,8 +9,8 @@ use tensure_kernels::Draw;
 
 /// A temporary file with these contents.
 pub fn file(contents: impl AsRef<[u8]>) -> NamedTempFile {
-    let file = NamedTempFile::new().unwrap();
-    std::fs::write(&file, contents).unwrap();
+    let mut file = NamedTempFile::new().unwrap();
+    file.write_all(contents.as_ref()).unwrap();
     file
 }
 
