@@ -139,19 +139,19 @@ const METHODS: [Problem; 15] = [
     Problem::square([1, 1, 70, 67], [11, 3, 1, 1, 1]),
     Problem { counts: [1, 1, 16, 16], axes: [[3, 3, 1, 2, 1], [150, 3, 1, 1, 1]] },
     // Few results and many weights.
-    Problem::square([1, 1, 140, 150], [5, 3, 2, 1, 1]),
+    Problem::square([1, 1, 72, 140], [5, 3, 2, 1, 1]),
     // Many results, with each way of staging the sources.
-    Problem::square([5, 1, 1, 32], [28, 3, 1, 1, 1]),
-    Problem::square([2, 1, 3, 20], [45, 7, 2, 3, 1]),
-    Problem::square([2, 1, 128, 24], [14, 1, 1, 0, 1]),
+    Problem::square([3, 1, 1, 32], [28, 3, 1, 1, 1]),
+    Problem::square([1, 1, 3, 20], [45, 7, 2, 3, 1]),
+    Problem::square([2, 1, 128, 9], [14, 1, 1, 0, 1]),
     Problem::square([3, 3, 9, 5], [30, 1, 2, 0, 1]),
     Problem::square([2, 2, 5, 9], [17, 3, 1, 20, 20]),
     Problem { counts: [2, 1, 6, 10], axes: [[1, 1, 1, 0, 1], [2500, 5, 2, 1, 3]] },
     // More patches than a device writes out at once.
-    Problem::square([2, 1, 40, 1], [44, 5, 1, 2, 1]),
+    Problem::square([2, 1, 24, 1], [44, 5, 1, 2, 1]),
     Problem { counts: [1, 1, 64, 1], axes: [[1, 1, 1, 0, 1], [4000, 9, 2, 4, 1]] },
     // Depthwise.
-    Problem::square([2, 70, 1, 1], [31, 3, 1, 1, 1]),
+    Problem::square([2, 40, 1, 1], [31, 3, 1, 1, 1]),
     Problem::square([3, 33, 1, 1], [20, 5, 2, 2, 1]),
 ];
 

@@ -4,9 +4,11 @@ use tensure_shapes::{Const, Dim};
 
 mod sealed {
     pub trait Sealed {}
+    /// Apart from `Sealed`, since it covers every dimension.
+    pub trait SealedGroups {}
 }
 
-use sealed::Sealed;
+use sealed::{Sealed, SealedGroups};
 
 /// A setting for each axis of an image: one size for both, or a `(height, width)` pair.
 #[diagnostic::on_unimplemented(
@@ -58,7 +60,7 @@ impl<H: Dim, W: Dim> PerAxis for (H, W) {
 pub struct Ungrouped;
 
 /// A number of groups: [`Ungrouped`] or any dimension.
-pub trait Groups: Copy + Send + Sync + 'static {
+pub trait Groups: SealedGroups + Copy + Send + Sync + 'static {
     /// The number, if the type fixes it.
     const COUNT: Option<usize>;
 
@@ -66,6 +68,7 @@ pub trait Groups: Copy + Send + Sync + 'static {
     fn count(self) -> usize;
 }
 
+impl SealedGroups for Ungrouped {}
 impl Groups for Ungrouped {
     const COUNT: Option<usize> = Some(1);
 
@@ -74,6 +77,7 @@ impl Groups for Ungrouped {
     }
 }
 
+impl<G: Dim> SealedGroups for G {}
 impl<G: Dim> Groups for G {
     const COUNT: Option<usize> = G::STATIC;
 

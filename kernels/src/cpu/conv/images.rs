@@ -183,9 +183,7 @@ impl<'a, T: Accumulator> Target<'a, T> {
         block: &Block,
         channels: Range<usize>,
     ) -> Option<MatrixMut<'_, T>> {
-        let [_, _, height, width] = self.sizes;
-        let first = (block.images.start * height + block.rows.start) * width + block.columns.start;
-        // Blocks are parts of a row, whole rows or whole images, so their pixels follow each other.
+        let first = block.first_pixel(self.sizes[2], self.sizes[3]);
         let in_order = self.channels_last && down.result_step == 1 && across.result_step == 1;
         // SAFETY: the caller's promise.
         in_order.then(|| unsafe { self.matrix.share(first..first + block.pixels(), channels) })

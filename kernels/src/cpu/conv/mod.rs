@@ -19,7 +19,9 @@ use self::images::{Images, Target};
 use self::line::Line;
 use self::pass::{Geometry, Pass};
 use super::Cpu;
+use super::block::Scratch;
 use super::matmul::Accumulator;
+use crate::traits::blocks::Blocks;
 use crate::traits::{ConvDirection, ConvKernel, Convolution, MemoryKernel, SliceKernel};
 use crate::{Buffer, DType, Layout, Result, View};
 
@@ -34,33 +36,24 @@ impl ConvKernel for Cpu {
         bias: Option<View<'_>>,
     ) -> Result<(Buffer, Layout)> {
         let sizes = convolution.check(direction, images, weight, bias)?;
-        let channels_last = has_channels_last(images.layout());
-        let mut layout = Layout::dense(&sizes)?;
-        let mut out = self.allocate(images.dtype(), layout.len())?;
+        let dense = Layout::dense(&sizes)?;
+        let mut out = self.allocate(images.dtype(), dense.len())?;
         if out.is_empty() {
-            return Ok((out, layout));
+            return Ok((out, dense));
         }
-        if channels_last {
-            layout =
-                Layout::dense(&[0, 2, 3, 1].map(|axis| sizes[axis]))?.permute(&[0, 3, 1, 2])?;
-        }
+        let channels_last = has_channels_last(images.layout());
         let bias = bias.map(|bias| self.copy_dense(bias)).transpose()?;
         let operands = Operands { convolution, direction, images, weight, bias: bias.as_ref() };
         if images.dtype() == DType::F64 {
-            operands.convolve::<f64>(
-                &Target::new(out.host_mut()?, sizes, channels_last),
-                direct::convolve,
-            )?;
+            operands.convolve::<f64>(out.host_mut()?, sizes, channels_last, direct::convolve)?;
         } else {
-            operands.convolve(&Target::new(out.host_mut()?, sizes, channels_last), |pass| {
-                if winograd::suits(&pass.geometry) {
-                    winograd::convolve(pass)
-                } else {
-                    direct::convolve(pass)
-                }
-            })?;
+            operands.convolve(out.host_mut()?, sizes, channels_last, convolve_f32)?;
         }
-        Ok((out, layout))
+        if !channels_last {
+            return Ok((out, dense));
+        }
+        let layout = Layout::dense(&[0, 2, 3, 1].map(|axis| sizes[axis]))?;
+        Ok((out, layout.permute(&[0, 3, 1, 2])?))
     }
 
     fn convolution_weight_gradient(
@@ -93,6 +86,13 @@ impl ConvKernel for Cpu {
     }
 }
 
+/// A way to run a pass.
+type Method<T> = fn(&Pass<'_, T>) -> Result<()>;
+
+fn convolve_f32(pass: &Pass<'_, f32>) -> Result<()> {
+    if winograd::suits(&pass.geometry) { winograd::convolve(pass) } else { direct::convolve(pass) }
+}
+
 fn has_channels_last(images: &Layout) -> bool {
     !images.is_contiguous() && images.sizes()[1] > 1 && images.strides()[1] == 1
 }
@@ -117,12 +117,36 @@ struct Operands<'a> {
 }
 
 impl Operands<'_> {
-    /// Runs each pass of the convolution, with `method` unless it is depthwise.
     fn convolve<T: Accumulator>(
         &self,
-        target: &Target<'_, T>,
-        method: fn(&Pass<'_, T>) -> Result<()>,
+        out: &mut [T],
+        sizes: [usize; 4],
+        channels_last: bool,
+        method: Method<T>,
     ) -> Result<()> {
+        let ([images, channels, rows, columns], target) =
+            (sizes, Target::new(out, sizes, channels_last));
+        let interleaves =
+            self.direction == ConvDirection::Transposed && self.convolution.axes[1].stride > 1;
+        if channels_last || !interleaves || channels < 8 {
+            return self.run_passes(&target, method);
+        }
+        // Passes that write every other column can use vectors only with the channels last.
+        let mut results = Scratch::new(tasks::product(sizes))?;
+        self.run_passes(&Target::new(&mut results, sizes, true), method)?;
+        let (blocks, lines) =
+            (Blocks::new([images, rows, columns], 256), [rows, columns].map(Line::identity));
+        tasks::for_each([blocks.count()], 8 * channels * blocks.pixels(), &|[block]| {
+            let block = blocks.block(block);
+            let results = &results[block.first_pixel(rows, columns) * channels..];
+            // SAFETY: each task has its own block.
+            unsafe { target.write(&lines, &block, 0..channels, results, block.strides(channels)) };
+            Ok(())
+        })
+    }
+
+    /// Runs each pass of the convolution, with `method` unless it is depthwise.
+    fn run_passes<T: Accumulator>(&self, target: &Target<'_, T>, method: Method<T>) -> Result<()> {
         let (convolution, whole) = (self.convolution, forward(self.convolution));
         let method = if convolution.is_depthwise() { depthwise::convolve } else { method };
         let (images, weight) = (Images::new(self.images)?, self.weight.buffer().host()?);

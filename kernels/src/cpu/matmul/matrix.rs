@@ -26,8 +26,8 @@ impl<'a, T: Copy> Matrix<'a, T> {
     pub fn new(data: &'a [T], offset: usize, sizes: [usize; 2], strides: [isize; 2]) -> Self {
         let [rows, columns] = sizes;
         if rows != 0 && columns != 0 {
-            let [down, across] =
-                [0, 1].map(|axis| (sizes[axis] - 1) as i128 * strides[axis] as i128);
+            let down = (rows - 1) as i128 * strides[0] as i128;
+            let across = (columns - 1) as i128 * strides[1] as i128;
             assert!(offset as i128 + down.min(0) + across.min(0) >= 0);
             assert!(offset as i128 + down.max(0) + across.max(0) < data.len() as i128);
         }

@@ -44,6 +44,11 @@ impl Block {
             .try_fold(*whole, |part, (axis, range)| part.narrow(axis, range.start, range.len()))
     }
 
+    /// Its place among the pixels of images of this size. Its other pixels follow without a gap.
+    pub fn first_pixel(&self, height: usize, width: usize) -> usize {
+        (self.images.start * height + self.rows.start) * width + self.columns.start
+    }
+
     /// The distances between images, rows and columns when its pixels follow each other `pitch` apart.
     pub fn strides(&self, pitch: usize) -> [usize; 3] {
         let row = self.columns.len() * pitch;
