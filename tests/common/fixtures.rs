@@ -160,7 +160,8 @@ fn read<S: Shape, E: Element, D: Device>(tensor: &Tensor<S, E, D>) -> Observed {
     Observed { sizes: tensor.sizes().to_vec(), values, dtype: E::DTYPE }
 }
 
-fn cases<D: Device>(dev: &D, family: &str, operation: &str) -> Vec<Case<D>> {
+/// Every case of an operation in every arrangement, with the dense one of the first case first.
+pub fn cases<D: Device>(dev: &D, family: &str, operation: &str) -> Vec<Case<D>> {
     let matching = load(family).iter().filter(|case| case["operation"] == operation);
     let arranged =
         matching.flat_map(|json| Arrangement::ALL.map(|arrangement| (json, arrangement)));

@@ -11,6 +11,7 @@ mod embedding;
 mod init;
 mod linear;
 mod norm;
+mod pool;
 mod recurrent;
 mod rotary;
 mod transformer;
@@ -33,6 +34,10 @@ pub(super) mod prelude {
     pub use super::embedding::{Embedding, EmbeddingOf};
     pub use super::linear::{Linear, LinearOf};
     pub use super::norm::{GroupNorm, GroupNormOf, LayerNorm, LayerNormOf, RmsNorm, RmsNormOf};
+    pub use super::pool::{
+        AdaptiveAvgPool2d, AvgPool1d, AvgPool1dOf, AvgPool2d, AvgPool2dOf, GlobalAvgPool2d,
+        MaxPool1d, MaxPool1dOf, MaxPool2d, MaxPool2dOf,
+    };
     pub use super::recurrent::{Gru, GruOf, Lstm, LstmOf};
     pub use super::rotary::Rotary;
     pub use super::transformer::{DecoderBlock, DecoderBlockOf, EncoderBlock, EncoderBlockOf};

@@ -1,7 +1,7 @@
 //! Tensors print as NumPy's arrays do. Each expected text is NumPy's, with Rust's `true` and `false`.
-mod common;
 
-use common::Arrangement;
+use crate::common::Arrangement;
+use crate::on_every_device;
 use tensure::prelude::*;
 
 on_every_device!(points_line_up, large_tensors_are_shortened, debug_names_the_types);

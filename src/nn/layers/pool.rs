@@ -1,0 +1,95 @@
+//! Pooling, as layers for a chain.
+
+use tensure_kernels::{Device, Float};
+use tensure_macros::operation;
+use tensure_shapes::{Const, Dim};
+
+use super::Fixed;
+use crate::error::Result;
+use crate::nn::{Forward, Module};
+use crate::ops::pooling_twins::{avg_pool1d_as, avg_pool2d_as, max_pool1d_as, max_pool2d_as};
+use crate::ops::{Pool, PoolSettings, PoolShape};
+use crate::tensor::Tensor;
+
+impl<K: Fixed, S: Fixed, P: Fixed, D: Fixed, R: Default> Fixed for Pool<K, S, P, D, R> {}
+
+macro_rules! windows {
+    ($($alias:ident $name:ident $label:literal $method:ident $fallible:ident $twin:ident ($($side:ident),*) [$($bound:tt)*];)*) => {$(
+        #[doc = concat!("[`Tensor::", stringify!($method), "`] as a layer.")]
+        pub type $alias<const KERNEL: usize, const STRIDE: usize = KERNEL, const PADDING: usize = 0> =
+            $name<Pool<Const<KERNEL>, Const<STRIDE>, Const<PADDING>>>;
+
+        #[doc = concat!("[`", stringify!($alias), "`] for any [`Pool`] settings.")]
+        #[derive(Clone, Copy, Debug, Module)]
+        #[module(stateless)]
+        pub struct $name<P: PoolSettings>(#[module(skip)] pub P);
+
+        impl<P: PoolSettings + Fixed> $name<P> {
+            /// The layer that its type describes.
+            pub fn new() -> Self {
+                Self(P::default())
+            }
+        }
+
+        impl<P: PoolSettings + Fixed> Default for $name<P> {
+            fn default() -> Self {
+                Self::new()
+            }
+        }
+
+        impl<B: Dim, C: Dim, $($side: Dim,)* P: PoolSettings<$($bound)*>, E: Float, D: Device> Forward<Tensor<(B, C, $($side),*), E, D>> for $name<P>
+        where
+            (B, C, $($side),*): PoolShape<P, $twin>,
+        {
+            type Output = Tensor<<(B, C, $($side),*) as PoolShape<P, $twin>>::Out, E, D>;
+
+            #[operation($label)]
+            fn try_forward(&self, input: &Tensor<(B, C, $($side),*), E, D>) -> Result<Self::Output> {
+                input.$fallible(self.0)
+            }
+        }
+    )*};
+}
+
+windows! {
+    MaxPool1d MaxPool1dOf "MaxPool1d" max_pool1d try_max_pool1d max_pool1d_as (L) [];
+    MaxPool2d MaxPool2dOf "MaxPool2d" max_pool2d try_max_pool2d max_pool2d_as (H, W) [];
+    AvgPool1d AvgPool1dOf "AvgPool1d" avg_pool1d try_avg_pool1d avg_pool1d_as (L) [Dilation = Const<1>];
+    AvgPool2d AvgPool2dOf "AvgPool2d" avg_pool2d try_avg_pool2d avg_pool2d_as (H, W) [Dilation = Const<1>];
+}
+
+/// [`Tensor::adaptive_avg_pool2d`] to `HEIGHT` by `WIDTH`, as a layer.
+#[derive(Clone, Copy, Debug, Default, Module)]
+pub struct AdaptiveAvgPool2d<const HEIGHT: usize, const WIDTH: usize = HEIGHT>;
+
+impl<B: Dim, C: Dim, H: Dim, W: Dim, E: Float, D: Device, const HEIGHT: usize, const WIDTH: usize>
+    Forward<Tensor<(B, C, H, W), E, D>> for AdaptiveAvgPool2d<HEIGHT, WIDTH>
+{
+    type Output = Tensor<(B, C, Const<HEIGHT>, Const<WIDTH>), E, D>;
+
+    #[operation("AdaptiveAvgPool2d")]
+    fn try_forward(&self, input: &Tensor<(B, C, H, W), E, D>) -> Result<Self::Output> {
+        input.try_adaptive_avg_pool2d((Const, Const))
+    }
+}
+
+/// [`Tensor::global_avg_pool2d`] as a layer.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let image: Tensor<Rank4<1, 1, 4, 4>> = Cpu::default().arange();
+/// assert_eq!((MaxPool2d::<2>::new(), GlobalAvgPool2d).forward(&image).array(), [[10.]]);
+/// ```
+#[derive(Clone, Copy, Debug, Default, Module)]
+pub struct GlobalAvgPool2d;
+
+impl<B: Dim, C: Dim, H: Dim, W: Dim, E: Float, D: Device> Forward<Tensor<(B, C, H, W), E, D>>
+    for GlobalAvgPool2d
+{
+    type Output = Tensor<(B, C), E, D>;
+
+    #[operation("GlobalAvgPool2d")]
+    fn try_forward(&self, input: &Tensor<(B, C, H, W), E, D>) -> Result<Self::Output> {
+        input.try_global_avg_pool2d()
+    }
+}

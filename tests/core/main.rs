@@ -1,0 +1,9 @@
+//! Tensors and gradients themselves: making, reading, printing, and walking the graph.
+#[path = "../common/mod.rs"]
+mod common;
+
+mod autograd;
+mod create;
+mod custom;
+mod iterators;
+mod printing;
