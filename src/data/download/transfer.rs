@@ -93,8 +93,11 @@ pub(super) fn fetch(download: &Download, address: &Address, path: &Path) -> Resu
 fn agent(download: &Download) -> Agent {
     let connect = Some(download.connect_timeout.min(MAX_TIMEOUT));
     let stall = Some(download.stall_timeout.min(MAX_TIMEOUT));
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
     Agent::config_builder()
-        .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+        .tls_config(tls.build())
         .proxy(download.use_proxy.then(Proxy::try_from_env).flatten())
         .user_agent(concat!("tensure/", env!("CARGO_PKG_VERSION")))
         .accept_encoding("identity")

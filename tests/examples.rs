@@ -1,0 +1,180 @@
+//! Runs the example programs, which a plain `cargo test` builds, as a user would.
+mod common;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+const FASHION_MNIST: &str = "/usr/share/datasets/fashion-mnist";
+
+/// An example's command, working in `folder`.
+fn example(name: &str, folder: &Path) -> Option<Command> {
+    let profile = std::env::current_exe().unwrap().ancestors().nth(2).map(PathBuf::from).unwrap();
+    let program = profile.join("examples").join(format!("{name}{}", std::env::consts::EXE_SUFFIX));
+    if !program.exists() {
+        common::skip("the examples are not built; run `cargo build --examples`");
+        return None;
+    }
+    let mut command = Command::new(program);
+    command.current_dir(folder);
+    Some(command)
+}
+
+fn stdout(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn stderr_of_failure(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    String::from_utf8(output.stderr).unwrap()
+}
+
+/// The last word of each line that starts so.
+fn numbers(output: &str, start: &str) -> Vec<f64> {
+    let lines = output.lines().filter(|line| line.starts_with(start));
+    lines.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect()
+}
+
+/// Writes the four IDX files, not gzipped, of images whose bright row gives away their class.
+fn write_stripes(folder: &Path, count: u32) {
+    let class = |image: u32| (image * 7 % 10) as u8;
+    let pixel =
+        |at: u32| if at / 28 % 28 / 3 == class(at / 784).into() { 200 } else { (at % 31) as u8 };
+    for set in ["train", "t10k"] {
+        let header =
+            |words: &[u32]| Vec::from_iter(words.iter().flat_map(|word| word.to_be_bytes()));
+        let images = [header(&[0x803, count, 28, 28]), (0..count * 784).map(pixel).collect()];
+        let labels = [header(&[0x801, count]), (0..count).map(class).collect()];
+        std::fs::write(folder.join(format!("{set}-images-idx3-ubyte")), images.concat()).unwrap();
+        std::fs::write(folder.join(format!("{set}-labels-idx1-ubyte")), labels.concat()).unwrap();
+    }
+}
+
+#[test]
+fn digits_learns() {
+    let Some(mut digits) = example("digits", ".".as_ref()) else { return };
+    assert!(numbers(&stdout(&mut digits), "test accuracy: ")[0] >= 0.96);
+}
+
+#[test]
+fn attention_runs() {
+    let Some(mut attention) = example("attention", ".".as_ref()) else { return };
+    assert!(!stdout(&mut attention).is_empty());
+}
+
+#[test]
+fn the_mlp_learns_fashion_mnist() {
+    if !Path::new(FASHION_MNIST).exists() {
+        return common::skip("dataset-fashion-mnist is not installed");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let Some(mut program) = example("fashion_mnist", folder.path()) else { return };
+    let output = stdout(program.args(["--model", "mlp", "--epochs", "5"]));
+    assert!(numbers(&output, "test accuracy: ")[0] >= 0.87, "{output}");
+    assert!(std::fs::read_to_string(folder.path().join("loss.svg")).unwrap().contains("<polyline"));
+}
+
+#[cfg(feature = "opencl")]
+#[test]
+fn the_first_losses_agree_on_both_backends() {
+    let folder = tempfile::tempdir().unwrap();
+    write_stripes(folder.path(), 1300);
+    let losses = |device| {
+        let mut program = example("fashion_mnist", folder.path())?;
+        program.args([
+            "--data",
+            ".",
+            "--epochs",
+            "2",
+            "--seed",
+            "3",
+            "--print-losses",
+            "20",
+            "--device",
+            device,
+        ]);
+        Some(numbers(&stdout(&mut program), "step "))
+    };
+    let Some((opencl, cpu)) = common::opencl().and_then(|_| losses("opencl").zip(losses("cpu")))
+    else {
+        return;
+    };
+    assert_eq!(cpu.len(), 20);
+    common::assert_close(&opencl, &cpu, 3e-4, "the losses");
+}
+
+#[test]
+fn a_killed_cnn_resumes_to_the_same_weights() {
+    let folder = tempfile::tempdir().unwrap();
+    write_stripes(folder.path(), 300);
+    let run = |arguments: &[&str]| {
+        let mut program = example("fashion_mnist", folder.path())?;
+        program
+            .args(["--data", ".", "--model", "cnn", "--epochs", "4", "--checkpoint-every", "2"])
+            .args(arguments);
+        Some(program)
+    };
+    let Some(mut whole) = run(&["--save", "whole.safetensors"]) else { return };
+    assert_eq!(numbers(&stdout(&mut whole), "test accuracy: "), [1.0]);
+
+    let mut broken = run(&["--save", "resumed.safetensors", "--checkpoint", "run"]).unwrap();
+    let mut child = broken.stdout(Stdio::null()).spawn().unwrap();
+    while !folder.path().join("run").exists() && child.try_wait().unwrap().is_none() {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    child.kill().and_then(|()| child.wait()).unwrap();
+    assert!(stdout(broken.stdout(Stdio::piped())).starts_with("resumed from run"));
+    let [whole, resumed] = ["whole", "resumed"]
+        .map(|name| std::fs::read(folder.path().join(name).with_extension("safetensors")).unwrap());
+    assert!(whole == resumed);
+}
+
+#[test]
+fn missing_data_comes_with_directions() {
+    let folder = tempfile::tempdir().unwrap();
+    let Some(mut program) = example("fashion_mnist", folder.path()) else { return };
+    let message = stderr_of_failure(program.args(["--data", "."]));
+    assert!(
+        message.contains("train-images-idx3-ubyte") && message.contains("dataset-fashion-mnist"),
+        "{message}"
+    );
+}
+
+#[test]
+fn the_transformer_continues_a_text() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("text"), format!("\u{FEFF}{}", "größe zählt\r\n".repeat(2)))
+        .unwrap();
+    let Some(mut program) = example("char_transformer", folder.path()) else { return };
+    program.args(["text", "--steps", "40", "--temperature", "0", "--length", "12", "--prompt"]);
+    assert_eq!(stdout(program.arg("größ")), "größe zählt\ngröß\n");
+}
+
+#[test]
+fn the_lstm_forecasts_better_than_repeating() {
+    let folder = tempfile::tempdir().unwrap();
+    let level = |day: u32| 500.0 + 0.1 * f64::from(day) + 20.0 * (f64::from(day) * 0.6).sin();
+    let rows = (0..200).map(|day| format!("day {day};{:.2};x\r\n", level(day)).replace('.', ","));
+    std::fs::write(
+        folder.path().join("levels.csv"),
+        format!("when;level;note\r\n{}", String::from_iter(rows)),
+    )
+    .unwrap();
+    let Some(mut program) = example("forecast", folder.path()) else { return };
+    let output = stdout(program.args([
+        "levels.csv",
+        "--column",
+        "level",
+        "--window",
+        "12",
+        "--epochs",
+        "20",
+    ]));
+    assert!(
+        numbers(&output, "mean absolute error")[0] < numbers(&output, "the same for")[0] / 4.0,
+        "{output}"
+    );
+    assert!((numbers(&output, "forecast +1:")[0] - level(200)).abs() < 3.0, "{output}");
+}
