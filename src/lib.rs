@@ -70,3 +70,26 @@ pub mod prelude {
         Gradients, HasGhost, Integer, Number, Real, Tensor, bf16, f16, no_grad, s,
     };
 }
+
+/// Runs the Rust blocks of the README and the manual as doc tests.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident $path:literal)*) => {$(
+            #[doc = include_str!($path)]
+            struct $name;
+        )*};
+    }
+
+    pages! {
+        Readme "../README.md"
+        Data "../docs/data.md"
+        Files "../docs/files.md"
+        Gradients "../docs/gradients.md"
+        Shapes "../docs/shapes.md"
+        Training "../docs/training.md"
+    }
+
+    #[cfg(feature = "opencl")]
+    pages!(Devices "../docs/devices.md");
+}
