@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 /// The operations that PyTorch's numbers cannot check, and why.
-const EXEMPT: [(&str, &[&str]); 4] = [
+const EXEMPT: [(&str, &[&str]); 5] = [
     (
         "checked by their distributions",
         &["sample", "sample_normal", "sample_uniform", "multinomial"],
@@ -13,6 +13,7 @@ const EXEMPT: [(&str, &[&str]); 4] = [
     ("what every fixture is read with", &["tensor", "tensor_from_strided", "tensor_from_vec"]),
     ("they run a user's closure", &["checkpointed", "custom_op"]),
     ("the twin of `concat_along`", &["concat_as"]),
+    ("inner names of `einsum!` and of the assigning operators", &["run", "assign"]),
 ];
 
 fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
