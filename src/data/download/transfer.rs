@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use rustls::crypto::CryptoProvider;
 use sha2::{Digest, Sha256};
 use ureq::http::{Response, header};
 use ureq::tls::{RootCerts, TlsConfig};
@@ -93,9 +94,16 @@ pub(super) fn fetch(download: &Download, address: &Address, path: &Path) -> Resu
 fn agent(download: &Download) -> Agent {
     let connect = Some(download.connect_timeout.min(MAX_TIMEOUT));
     let stall = Some(download.stall_timeout.min(MAX_TIMEOUT));
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange; a program can install a provider that has it"
+    )]
+    let provider = CryptoProvider::get_default()
+        .cloned()
+        .unwrap_or_else(|| rustls::crypto::ring::default_provider().into());
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
+        .unversioned_rustls_crypto_provider(provider);
     Agent::config_builder()
         .tls_config(tls.build())
         .proxy(download.use_proxy.then(Proxy::try_from_env).flatten())

@@ -71,7 +71,6 @@ impl<E: Float, D: Device> KvCache<E, D> {
     /// Adds tokens, and returns the keys and values of all so far. Drop those before the next call,
     /// or it has to copy them.
     #[operation("KvCache::append")]
-    #[allow(clippy::type_complexity, reason = "the signature is where the shapes are stated")]
     pub fn try_append<B: Dim, Heads: Dim, New: Dim, Key: Dim, Value: Dim>(
         &mut self,
         keys: &Tensor<(B, Heads, New, Key), E, D>,

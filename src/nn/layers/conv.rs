@@ -48,8 +48,9 @@ fn share<Z: ConvSettings<Groups: GroupShare>, Channels: Dim>(
     channels: Channels,
 ) -> Result<Share<Z, Channels>> {
     let (groups, channels) = (settings.values().group_count(), channels.size());
-    let share =
-        channels.checked_div(groups).filter(|_| channels % groups == 0 && other % groups == 0);
+    let share = channels
+        .checked_div(groups)
+        .filter(|_| channels.is_multiple_of(groups) && other.is_multiple_of(groups));
     share.and_then(Dim::from_size).ok_or_else(|| {
         error!(Shape, "{other} and {channels} channels do not both split into {groups} groups")
     })

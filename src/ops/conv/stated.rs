@@ -29,7 +29,6 @@ fn confirm(result: Var, stated: &[usize]) -> Result<Var> {
     Ok(result)
 }
 
-#[allow(clippy::type_complexity, reason = "the signatures spell the shapes out")]
 impl<B: Dim, C: Dim, L: Dim, E: Float, D: Device> Tensor<(B, C, L), E, D> {
     /// [`conv1d`](Self::conv1d) with a result of the stated `shape`, which generic code can call
     /// with no `where` clause. `cargo build` checks the `Const` sizes.
@@ -95,7 +94,6 @@ impl<B: Dim, C: Dim, L: Dim, E: Float, D: Device> Tensor<(B, C, L), E, D> {
     }
 }
 
-#[allow(clippy::type_complexity, reason = "the signatures spell the shapes out")]
 impl<B: Dim, C: Dim, H: Dim, W: Dim, E: Float, D: Device> Tensor<(B, C, H, W), E, D> {
     /// [`conv2d`](Self::conv2d) with a result of the stated `shape`, which generic code can call
     /// with no `where` clause. `cargo build` checks the `Const` sizes.

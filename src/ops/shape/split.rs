@@ -39,7 +39,6 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
     /// assert_eq!((q.array(), k.array(), v.array()), ([[0, 1]], [[2, 3]], [[4, 5]]));
     /// ```
     #[operation]
-    #[allow(clippy::type_complexity)]
     pub fn try_chunk<Ax: OneAxis, Count: ChunkCount>(
         &self,
         axis: Ax,
@@ -84,7 +83,6 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
     /// assert_eq!((columns[0].array(), columns[1].array()), ([0, 2], [1, 3]));
     /// ```
     #[operation]
-    #[allow(clippy::type_complexity)]
     pub fn try_unbind<Ax: OneAxis>(
         &self,
         axis: Ax,

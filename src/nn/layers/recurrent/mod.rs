@@ -123,7 +123,6 @@ impl<G: Gates, In: Dim, Hidden: Dim, Layers: Dim, E: Float, D: Device>
     /// The last layer's output at every step, and the state after the last step. It starts from
     /// `state`, or from zeros.
     #[operation("Recurrent")]
-    #[allow(clippy::type_complexity, reason = "the signature is where the shapes are stated")]
     pub fn try_forward_from<B: Dim, Steps: Dim>(
         &self,
         x: &Tensor<(B, Steps, In), E, D>,
