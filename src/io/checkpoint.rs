@@ -68,7 +68,7 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// Saves a run, atomically: if the disk fills up or the process dies, the last checkpoint stays.
     ///
-    /// Several models go in as one tuple of references. A part's name is made of ASCII letters,
+    /// Several models go in as one tuple of `&mut` references. A part's name is made of ASCII letters,
     /// digits, `_` and `-`, and is neither `model` nor `tensure`.
     pub fn save(
         path: impl AsRef<Path>,

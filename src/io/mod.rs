@@ -16,7 +16,9 @@ mod state;
 
 pub use checkpoint::Checkpoint;
 pub use dict::StateDict;
-pub(crate) use disk::{in_file, io_error, open_file, write_atomically};
+#[cfg(any(feature = "csv", feature = "download", feature = "idx"))]
+pub(crate) use disk::open_file;
+pub(crate) use disk::{in_file, io_error, write_atomically};
 #[cfg(feature = "npy")]
 pub use formats::{NpyOptions, load_npy, save_npy};
 pub use module::{LoadOptions, LoadReport, ModuleFiles};

@@ -55,7 +55,7 @@ pub(super) const ONLY: &str = "value";
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a part of a checkpoint",
     note = "implement `tensure::io::State` for it",
-    note = "a module goes in the `model` argument, which takes a tuple of references to several"
+    note = "a module goes in the `model` argument, which takes a tuple of `&mut` references to several"
 )]
 pub trait State {
     /// Adds all that is needed to go on from here to `state`, which is this part's own.

@@ -1,0 +1,11 @@
+//! Checkpoints: what they hold, how they fail, and runs that are killed.
+
+#[path = "../common/mod.rs"]
+mod common;
+#[path = "../files/process.rs"]
+mod process;
+
+mod contents;
+mod crashes;
+mod run;
+mod versions;

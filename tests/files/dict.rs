@@ -1,0 +1,80 @@
+//! Named tensors and values, apart from any format.
+
+use tensure::ErrorKind;
+use tensure::prelude::*;
+
+use crate::common::assert_error;
+use crate::on_every_device;
+use crate::support::{assert_refused, every_type, fixture, scratch};
+
+on_every_device!(types_are_checked_or_converted, a_tensor_is_a_value_on_the_device_asked_for);
+
+fn types_are_checked_or_converted<D: Device>(dev: &D) {
+    let state = StateDict::open(fixture("types.safetensors")).unwrap();
+    let strict = state.get::<Rank2<2, 3>, f32, D>("bfloat16", dev);
+    assert_error(strict, ErrorKind::DType, &["types.safetensors", "`bfloat16`", "bf16", "f32"]);
+    let converted: Tensor<Rank2<2, 3>, f32, D> = state.get_converted("bfloat16", dev).unwrap();
+    assert_eq!(converted.array(), [[0.25, -1.5, 3.], [100., 0., -7.]]);
+    let absent = state.get::<Rank0, f32, D>("bias", dev);
+    assert_error(absent, ErrorKind::Argument, &["types.safetensors", "`bias`", "`bool`", "more"]);
+}
+
+fn a_tensor_is_a_value_on_the_device_asked_for<D: Device>(dev: &D) {
+    let (mut state, mut x) = (StateDict::new(), Cpu::default().tensor([1f32, 2.]));
+    state.insert("x", &x);
+    state.insert("tracked", &dev.tensor([3f32]).trace());
+    x.slice_assign(s![..1], &Cpu::default().tensor([9f32]));
+    let x: Tensor<Rank1<2>, f32, D> = state.get("x", dev).unwrap();
+    assert_eq!((&x + dev.tensor([1f32, 1.])).array(), [2., 3.]);
+    assert!(std::ptr::eq(x.device().random_stream(), dev.random_stream()));
+    assert!(!state.get::<Rank1<1>, f32, D>("tracked", dev).unwrap().is_tracked());
+}
+
+#[test]
+fn floats_come_back_exactly_from_their_text() {
+    let mut state = StateDict::new();
+    for value in [0.1 + 0.2, -0.0, f64::MIN_POSITIVE / 8.0, f64::MAX, f64::NEG_INFINITY] {
+        state.set_value("x", value);
+        assert_eq!(state.value::<f64>("x").unwrap().to_bits(), value.to_bits());
+    }
+    assert_error(state.value::<u32>("x"), ErrorKind::Format, &["`x`", "-inf", "u32"]);
+    assert_error(state.value::<u32>("y"), ErrorKind::Argument, &["`y`", "[`x`]"]);
+}
+
+#[test]
+fn a_failed_rearrangement_changes_nothing() {
+    let mut state = every_type(&Cpu::default());
+    state.insert("line", &Cpu::default().tensor([1f32]));
+    let before = format!("{state:?}");
+    let merged = state.rename(|name| name.replace("64", "32"));
+    assert_error(merged, ErrorKind::Argument, &["`float32` and `float64`"]);
+    assert_error(state.merge(state.clone()), ErrorKind::Argument, &["`bfloat16`"]);
+    assert_error(state.transpose("line"), ErrorKind::Shape, &["`line`", "(1,)"]);
+    assert_eq!(format!("{state:?}"), before);
+}
+
+#[test]
+fn what_is_no_file_of_tensors_is_named() {
+    let (folder, path) = scratch("absent.safetensors");
+    assert_error(StateDict::open(path), ErrorKind::Io, &["absent.safetensors"]);
+    assert_error(StateDict::open(folder.path()), ErrorKind::Io, &["not a regular file"]);
+    assert_refused(b"", &["empty"]);
+    assert_refused(b"<!DOCTYPE html><title>Not found</title>", &["<!DOCTYPE html>"]);
+    assert_refused(b"version https://git-lfs.github.com/spec/v1\n", &["Git LFS"]);
+}
+
+#[test]
+fn each_format_opens_or_names_its_feature() {
+    let (npy, pytorch) = (cfg!(feature = "npy"), cfg!(feature = "pytorch"));
+    for (file, feature, is_on) in [
+        ("fortran.npy", "`npy`", npy),
+        ("types.npz", "`npy`", npy),
+        ("views.pt", "`pytorch`", pytorch),
+        ("views_legacy.pt", "`pytorch`", pytorch),
+    ] {
+        match StateDict::open(fixture(file)) {
+            Ok(state) => assert!(is_on && state.names().len() > 0),
+            Err(error) => assert!(!is_on && error.to_string().contains(feature), "{error}"),
+        }
+    }
+}

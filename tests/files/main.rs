@@ -1,0 +1,20 @@
+//! Tensors and modules in files: what other programs wrote, what we write, and damaged files.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod dict;
+mod fuzz;
+mod modules;
+mod network;
+#[cfg(feature = "npy")]
+mod numpy;
+mod process;
+mod python;
+#[cfg(feature = "pytorch")]
+mod pytorch;
+mod safetensors;
+mod saving;
+mod support;
+#[cfg(any(feature = "npy", feature = "pytorch"))]
+mod zips;
