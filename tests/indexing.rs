@@ -20,10 +20,13 @@ on_every_device!(
     bad_weights_are_errors,
 );
 
+type Dyn<E, D> = Tensor<DynShape, E, D>;
+type Operation<E, D> = fn(&mut Case<D>, Dyn<E, D>, Dyn<i64, D>) -> Dyn<E, D>;
+
 fn agrees_with_pytorch<D: Device>(dev: &D) {
     fn of<E: Differentiable, D: Device>(dev: &D, variant: &str) {
-        let run = |name: &str, run: fn(&mut Case<D>, Tensor<DynShape, E, D>, Tensor<DynShape, i64, D>) -> _| {
-            check::<DynShape, E, D>(dev, "indexing", &format!("{name}{variant}"), |c| {
+        let run = |name: &str, run: Operation<E, D>| {
+            check(dev, "indexing", &format!("{name}{variant}"), |c| {
                 let (x, index) = (c.input(0), c.constant(1));
                 run(c, x, index)
             });

@@ -9,7 +9,7 @@ pub fn cases<D: Device>(t: &mut Trial<D>) {
         let table = t.input::<_, f32>((11, t.size(7, 300)));
         let tokens = t.indices((2, t.size(20, 1000)), 11);
         t.gradients(table.index_select(Axis::<0>, &tokens));
-        t.out_of_range(table.try_index_select(Axis::<0>, &(tokens - 11)));
+        t.out_of_range(table.try_index_select(Axis::<0>, &t.dev.full_like(&tokens, -1)));
     });
     t.case("gather and scatter", |t| {
         let (rows, count) = (t.size(3, 200), t.size(19, 500));
@@ -17,7 +17,7 @@ pub fn cases<D: Device>(t: &mut Trial<D>) {
         let index = t.indices((rows, count), 13);
         t.gradients(x.gather(Axis::<1>, &index));
         t.gradients(x.scatter(Axis::<1>, &index, &values));
-        t.out_of_range(x.try_scatter_add(Axis::<1>, &(index + 13), &values));
+        t.out_of_range(x.try_scatter_add(Axis::<1>, &t.dev.full_like(&index, 13), &values));
     });
     t.case("multinomial", |t| {
         let weights = t.data::<_, f32>((3, t.size(40, 5000))).abs();

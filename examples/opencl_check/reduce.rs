@@ -60,6 +60,6 @@ fn rows<E: Float, D: Device>(t: &mut Case<D>) {
             .label_smoothing(0.1)
             .ignore_index(2);
         t.gradients(cross_entropy_each(&x, &labels, &options));
-        t.out_of_range(try_cross_entropy(&x, &(labels + len as i64)));
+        t.out_of_range(try_cross_entropy(&x, &t.dev.full_like(&labels, len as i64)));
     }
 }

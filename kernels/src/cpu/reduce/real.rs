@@ -71,15 +71,7 @@ pub(in crate::cpu) use with_real;
 pub fn sum_pairs<T: Real>(first: &[T], second: &[T], term: impl Fn(T, T) -> T) -> T {
     let mut total = 0.0;
     for (xs, ys) in first.chunks(LONGEST_LINE).zip(second.chunks(LONGEST_LINE)) {
-        total += lanes::fold_pairs(
-            xs,
-            ys,
-            T::zero(),
-            #[inline(always)]
-            |x, y| term(x, y),
-            |a, b| a + b,
-        )
-        .as_();
+        total += lanes::fold_pairs(xs, ys, T::zero(), &term, |a, b| a + b).as_();
     }
     T::of(total)
 }

@@ -89,21 +89,19 @@ kernel void reduce_in_groups(STAGE, int lanes, int across, local ValueB *shared)
 
 #else
 
-// The terms that are joined among themselves before they join a total, which bounds rounding errors.
-#define STRETCH 1024
-
 // An item has one part of each of `batch` results, and walks along their terms.
 kernel void reduce_along(STAGE, long batch) {
     const long run = reduced.size[reduced.rank - 1], step = reduced.stride[reduced.rank - 1];
     long p = get_global_id(0);
     const long first = peel(&p, (results + batch - 1) / batch) * batch, end = min((p + 1) * part, terms);
-    const long first_column = p * part % run;
+    // A stretch of terms is joined by itself before it joins the total, which bounds rounding errors.
+    const long first_column = p * part % run, longest = step == 1 ? 16 * CHAIN : CHAIN;
     for (long r = first; r < min(first + batch, results); r++) {
         const Value centre = CENTRE(r);
         const long start = locate(kept, r);
         ValueB total = identity;
         for (long j = p * part, column = first_column; j < end;) {
-            const long count = min(min(run - column, end - j), (long)STRETCH), at = start + locate(reduced, j);
+            const long count = min(min(run - column, end - j), longest), at = start + locate(reduced, j);
             ValueB stretch = identity;
             long i = 0;
 #if IS_FLOAT && IS_FLOAT_B

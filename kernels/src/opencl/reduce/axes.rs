@@ -3,6 +3,7 @@
 
 use super::super::OpenCl;
 use super::super::launch::{Argument, Define, Local, Source, real, value};
+use super::VECTOR;
 use crate::traits::{MemoryKernel, ReducePlan, Reduction, wide_float};
 use crate::{Buffer, DType, Layout, Result, Scalar};
 
@@ -13,7 +14,7 @@ const PER_LANE: usize = 64;
 /// The elements in an item of a CPU driver.
 const SHARE: usize = 32 << 10;
 /// The most values that an item of a CPU driver joins in a row.
-const CHAIN: usize = 128;
+const CHAIN: usize = 64;
 /// The results in an item of a CPU driver that walks across them.
 const COLUMNS: usize = 512;
 
@@ -110,9 +111,12 @@ pub fn reduce(device: &OpenCl, plan: &ReducePlan<'_>) -> Result<Buffer> {
         }
         Reduction::Variance { correction, root } => {
             // A mean about the first term is exact where all terms are the same.
-            let firsts =
-                Stage { reduced: reduced_to_first(&reduced)?, result: wide, ..bare(Join::Add) }
-                    .run(device)?;
+            let firsts = Stage {
+                reduced: Layout::strided(&[1], &[1], reduced.offset())?,
+                result: wide,
+                ..bare(Join::Add)
+            }
+            .run(device)?;
             let about_first = Stage {
                 term: "term_offset",
                 centres: Some(&firsts),
@@ -136,10 +140,6 @@ pub fn reduce(device: &OpenCl, plan: &ReducePlan<'_>) -> Result<Buffer> {
     stage.run(device)
 }
 
-fn reduced_to_first(reduced: &Layout) -> Result<Layout> {
-    Layout::strided(&[1], &[1], reduced.offset())
-}
-
 impl Stage<'_> {
     fn run(&self, device: &OpenCl) -> Result<Buffer> {
         let (results, terms) = (self.kept.len(), self.reduced.len());
@@ -159,8 +159,8 @@ impl Stage<'_> {
         let part = match walk {
             Walk::Groups { lanes, .. } => lanes * PER_LANE,
             Walk::Across => CHAIN,
-            Walk::Along if reduced.1 == 1 => reduced.0.saturating_mul(CHAIN).min(SHARE),
-            Walk::Along => CHAIN,
+            Walk::Along if reduced.1 == 1 => (reduced.0.min(CHAIN * VECTOR) * CHAIN).min(SHARE),
+            Walk::Along => reduced.0.min(CHAIN) * CHAIN,
         };
         let parts = terms.div_ceil(part);
         if parts == 1 {
@@ -184,6 +184,7 @@ impl Stage<'_> {
             Define::Text("TERM", self.term),
             Define::Text("JOIN", join),
             Define::Number("COLUMNS", COLUMNS),
+            Define::Number("CHAIN", CHAIN),
         ];
         let kernel = |name| device.kernel(&AXES, name, &types, &defines);
         let stage: &[&dyn Argument] = &[

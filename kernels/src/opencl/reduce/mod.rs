@@ -8,6 +8,9 @@ use super::OpenCl;
 use crate::traits::{CrossEntropy, ReduceKernel, ReducePlan, RowNorm};
 use crate::{Buffer, Result, View};
 
+/// The lanes of the vectors that the kernels for CPU drivers use.
+const VECTOR: usize = 16;
+
 impl ReduceKernel for OpenCl {
     fn reduce_planned(&self, plan: &ReducePlan<'_>) -> Result<Buffer> {
         axes::reduce(self, plan)

@@ -2,8 +2,10 @@
 
 use super::super::OpenCl;
 use super::super::launch::{Argument, Binder, Fault, Local, Source, real};
+use super::VECTOR;
 use crate::traits::{
-    CrossEntropy, MemoryKernel, ReduceKernel, ReducePlan, RowNorm, float_rows, wide_float,
+    CrossEntropy, MemoryKernel, ReduceKernel, ReducePlan, RowNorm, SliceKernel, float_rows,
+    wide_float,
 };
 use crate::{Buffer, DType, Layout, Result, Scalar, View, ViewMut};
 
@@ -12,8 +14,6 @@ static NORM: Source = source!("team.cl", "norm.cl");
 
 /// The rows in a partial sum of the gradients of a weight and a bias.
 const PART: usize = 32;
-/// `WIDTH` in `team.cl`, on a CPU driver.
-const VECTOR: usize = 16;
 
 /// A view, or a null pointer with a layout.
 struct Optional<'a>(Option<View<'a>>);
@@ -23,6 +23,26 @@ impl Argument for Optional<'_> {
         match self.0 {
             Some(view) => view.bind(binder),
             None => None::<&Buffer>.bind(binder).and_then(|()| Layout::SCALAR.bind(binder)),
+        }
+    }
+}
+
+/// A view, or a dense copy of it if its rows are strided. Kernels pass over a row several times, and
+/// one strided pass is cheaper.
+struct Packed<'a>(View<'a>, Option<Buffer>);
+
+impl<'a> Packed<'a> {
+    fn new(device: &OpenCl, view: View<'a>) -> Result<Self> {
+        let strided = view.layout().inner_stride().unsigned_abs() > 1;
+        Ok(Self(view, strided.then(|| device.copy_dense(view)).transpose()?))
+    }
+}
+
+impl Argument for Packed<'_> {
+    fn bind(&self, binder: &mut Binder<'_>) -> Result<()> {
+        match &self.1 {
+            Some(copy) => View::new(copy, &self.0.layout().densified())?.bind(binder),
+            None => self.0.bind(binder),
         }
     }
 }
@@ -83,7 +103,7 @@ fn filled(device: &OpenCl, dtype: DType, len: usize, value: f64) -> Result<Buffe
 pub fn softmax(device: &OpenCl, source: View<'_>, log: bool) -> Result<Buffer> {
     let teams = Teams::new(device, source, source)?;
     let out = teams.allocate()?;
-    teams.run(&SOFTMAX, "softmax_forward", &[&source, &log, &out])?;
+    teams.run(&SOFTMAX, "softmax_forward", &[&Packed::new(device, source)?, &log, &out])?;
     Ok(out)
 }
 
@@ -95,7 +115,8 @@ pub fn softmax_backward(
 ) -> Result<Buffer> {
     let teams = Teams::new(device, result, upstream)?;
     let out = teams.allocate()?;
-    teams.run(&SOFTMAX, "softmax_backward", &[&result, &upstream, &log, &out])?;
+    let views = [Packed::new(device, result)?, Packed::new(device, upstream)?];
+    teams.run(&SOFTMAX, "softmax_backward", &[&views, &log, &out])?;
     Ok(out)
 }
 
