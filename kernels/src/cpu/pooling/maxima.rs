@@ -54,8 +54,8 @@ pub fn find<T: Working>(
         let place = start..start + values.len();
         let lines = place.start / line..place.end / line;
         // SAFETY: the chunks do not overlap.
-        let out =
-            Found { values, winners: winners.as_ref().map(|all| unsafe { all.slice(place) }) };
+        let winners = winners.as_ref().map(|all| unsafe { all.slice(place) });
+        let out = Found { values, winners };
         match slide {
             Some(slide) => dispatch!(simd => match (slide.kernel, slide.stride, slide.dilation) {
                 // Constants unroll the loop over the narrow windows that nearly every network has.

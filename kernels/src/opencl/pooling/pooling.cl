@@ -15,13 +15,14 @@ typedef struct {
 
 // Runs the next statement with `plane`, `y` and `x` set, and with `at` as their place in the
 // target. `origin` is where the plane starts in the source.
-#define EACH_TARGET                                                                  \
+#define EACH_TARGETS(step)                                                           \
     ITEM(item, items);                                                               \
     long plane = item;                                                               \
     const long first = FOR_GPU ? peel(&plane, width) : 0, y = peel(&plane, height);  \
     const long origin = plane_origin(from, plane), end = FOR_GPU ? first + 1 : width; \
     const Span rows = spans[y];                                                      \
-    for (long x = first, at = FOR_GPU ? item : item * width; x < end; x++, at++)
+    for (long x = first, at = FOR_GPU ? item : item * width; x < end; x += step, at += step)
+#define EACH_TARGET EACH_TARGETS(1)
 
 INLINE long plane_origin(const Layout layout, long plane) {
     const long channel = peel(&plane, layout.size[1]);
@@ -39,28 +40,49 @@ INLINE Real weight(const Span span, long input) {
 #endif
 }
 
+// A CPU takes eight windows of a row at once. A lane whose window or row is shorter than the others
+// repeats its last element, which changes nothing.
+#if FOR_GPU
+#define LANES 1
+typedef int Ints;
+typedef Value Values;
+#define EACH_LANE(of) (of(0))
+#define AS_INTS(mask) (mask)
+#else
+#define LANES 8
+typedef int8 Ints;
+typedef Value8 Values;
+#define EACH_LANE(of) (of(0), of(1), of(2), of(3), of(4), of(5), of(6), of(7))
+#define AS_INTS(mask) convert_int8(mask)
+#endif
+
+#define LANE(type, vector, lane) ((const type *)&(vector))[lane]
+#define LANE_SPAN(lane) spans[height + min(x + lane, width - 1)]
+#define LANE_START(lane) (int)LANE_SPAN(lane).start
+#define LANE_LAST(lane) (int)LANE_SPAN(lane).len - 1
+#define LANE_VALUE(lane) SOURCE(row, LANE(int, columns, lane))
+
 kernel void window_maxima(WINDOW_PARAMETERS, long row_step, long column_step,
                           global int *restrict winners) {
-    EACH_TARGET {
-        const Span columns = spans[height + x];
-        Value best = -INFINITY;
-        int winner = rows.start * from.size[3] + columns.start;
+    EACH_TARGETS(LANES) {
+        const Ints starts = (Ints)EACH_LANE(LANE_START), lasts = (Ints)EACH_LANE(LANE_LAST);
+        int longest = 0;
+        for (int lane = 0; lane < LANES; lane++) longest = max(longest, LANE(int, lasts, lane));
+        Values best = -INFINITY;
+        Ints winner = (int)(rows.start * from.size[3]) + starts;
         for (int i = 0; i < (int)rows.len; i++) {
-            for (int j = 0; j < (int)columns.len; j++) {
-                const long row = rows.start + i * row_step, column = columns.start + j * column_step;
-                const Value value = SOURCE(row, column);
-                const int wins = -(int)((value > best) | (value != value));
-                // Bit selects, since a branch on the data would be guessed wrongly half the time.
-                winner = bitselect(winner, (int)(row * from.size[3] + column), wins);
-#if IS_F64
-                best = as_double(bitselect(as_long(best), as_long(value), (long)wins));
-#else
-                best = as_float(bitselect(as_int(best), as_int(value), wins));
-#endif
+            const long row = rows.start + i * row_step;
+            for (int j = 0; j <= longest; j++) {
+                const Ints columns = starts + min(lasts, (Ints)j) * (int)column_step;
+                const Values value = (Values)EACH_LANE(LANE_VALUE);
+                winner = AS_INTS((value > best) | (value != value)) ? (int)(row * from.size[3]) + columns : winner;
+                best = (value > best) | (value != value) ? value : best;
             }
         }
-        store(target, at, best);
-        if (winners) winners[at] = winner;
+        for (int lane = 0; lane < min(end - x, (long)LANES); lane++) {
+            store(target, at + lane, LANE(Value, best, lane));
+            if (winners) winners[at + lane] = LANE(int, winner, lane);
+        }
     }
 }
 
