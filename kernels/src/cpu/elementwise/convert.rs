@@ -1,27 +1,27 @@
 //! Loops that change the element type.
 
-use half::slice::HalfFloatSliceExt;
-
-use super::run::{GROUP, Loop, Run};
-use super::{Kernel, widened};
+use super::run::Loop;
+use super::{Kernel, halves, widened};
 use crate::traits::MAX_OPERANDS;
-use crate::{Complex32, Complex64, DType, Element, Scalar, bf16, f16, with_element};
+use crate::{Complex32, Complex64, DType, Element, Scalar, f16, with_element};
 
 /// The kernel that converts `from` to `to`. Halves have loops only to and from `f32`, and the driver
 /// chains those with the rest.
 pub(super) fn kernel(from: DType, to: DType) -> Kernel {
     let direct: Option<Loop> = match (from, to) {
-        (DType::F16, DType::F32) => Some(widen_f16),
-        (DType::F32, DType::F16) => Some(narrow_f16),
-        (DType::BF16, DType::F32) => {
-            Some(|run| run.unary(|x: bf16| f32::from_bits(u32::from(x.to_bits()) << 16)))
+        (DType::F16, DType::F32) => {
+            Some(|run| run.slices(|from, []: [&[f16]; 0], to| halves::widen(from, to)))
         }
-        (DType::F32, DType::BF16) => Some(|run| dispatch!(_ => run.unary(round_to_bf16))),
+        (DType::F32, DType::F16) => {
+            Some(|run| run.slices(|from, []: [&[f32]; 0], to| halves::narrow(from, to)))
+        }
+        (DType::BF16, DType::F32) => Some(|run| dispatch!(_ => run.unary(halves::widen_bf16))),
+        (DType::F32, DType::BF16) => Some(|run| dispatch!(_ => run.unary(halves::narrow_bf16))),
         _ => None,
     };
     let (from, to) = if direct.is_some() { (from, to) } else { (widened(from), widened(to)) };
     let body = direct.unwrap_or_else(|| between(from, to));
-    Kernel { body, inputs: [from; MAX_OPERANDS], output: to }
+    Kernel { body, inputs: [from; MAX_OPERANDS], output: to, takes_slices: true }
 }
 
 fn between(from: DType, to: DType) -> Loop {
@@ -43,28 +43,4 @@ fn convert<A: Element, B: Element>(x: A) -> B {
         (Scalar::Float(x) | Scalar::Complex(x, _), DType::U8) => Scalar::Int((x as u8).into()),
         (x, _) => x,
     })
-}
-
-/// `bf16::from_f32` without its branches, so that it is vectorised.
-#[inline(always)]
-fn round_to_bf16(x: f32) -> bf16 {
-    let bits = x.to_bits();
-    let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
-    bf16::from_bits((if x.is_nan() { bits | 1 << 22 } else { rounded } >> 16) as u16)
-}
-
-fn widen_f16(run: &Run<'_>) {
-    dispatch!(_ => run.groups(#[inline(always)] |halves: &[f16; GROUP], []: &[[f16; GROUP]; 0]| {
-        let mut floats = [0.0; GROUP];
-        halves.convert_to_f32_slice(&mut floats);
-        floats
-    }));
-}
-
-fn narrow_f16(run: &Run<'_>) {
-    dispatch!(_ => run.groups(#[inline(always)] |floats: &[f32; GROUP], []: &[[f32; GROUP]; 0]| {
-        let mut halves = [f16::ZERO; GROUP];
-        halves.convert_from_f32_slice(floats);
-        halves
-    }));
 }

@@ -110,7 +110,7 @@ unsafe fn walk(kernel: &Kernel, sources: &[Source<'_>], sink: &Sink, positions: 
     let mut cursors = [None; MAX_OPERANDS];
     let (mut staged, mut widest) = (sink.1 != kernel.output, kernel.output.size());
     for ((source, wanted), cursor) in sources.iter().zip(kernel.inputs).zip(&mut cursors) {
-        staged |= source.dtype != wanted || !source.has_long_runs();
+        staged |= source.dtype != wanted || !source.has_long_runs() || kernel.takes_slices;
         widest = widest.max(wanted.size());
         *cursor = Some((Cursor::new(source, positions.start), source.has_long_runs()));
     }
@@ -128,14 +128,15 @@ unsafe fn walk(kernel: &Kernel, sources: &[Source<'_>], sink: &Sink, positions: 
         if count > GROUP {
             count -= count % GROUP;
         }
-        let groups = count.div_ceil(GROUP);
+        let (groups, output) = (count.div_ceil(GROUP), sink.0.wrapping_add(at * sink.1.size()));
 
         for (index, (cursor, _)) in cursors.iter_mut().flatten().enumerate() {
             let (dtype, wanted, stage) =
                 (sources[index].dtype, kernel.inputs[index], &mut stages[index]);
             let in_one_run = cursor.left >= count;
-            let repeats = in_one_run && cursor.stride == 0;
-            let start = if in_one_run && cursor.stride == 1 && count >= GROUP {
+            let repeats = in_one_run && cursor.stride == 0 && !kernel.takes_slices;
+            let clashes = kernel.takes_slices && cursor.address() == output;
+            let mut start = if in_one_run && cursor.stride == 1 && count >= GROUP && !clashes {
                 let start = cursor.address();
                 cursor.advance(count);
                 start
@@ -153,27 +154,26 @@ unsafe fn walk(kernel: &Kernel, sources: &[Source<'_>], sink: &Sink, positions: 
                 }
                 room.start().cast_const()
             };
-            strips[index] = Strip { start, dtype, repeats };
             if dtype != wanted {
-                let (start, groups) = (stage.start(), if repeats { 1 } else { groups });
-                // SAFETY: the strip has these groups, and `limit` leaves the stage room for them.
-                unsafe { convert_strip(strips[index], start, wanted, groups) };
-                strips[index] = Strip { start, dtype: wanted, repeats };
+                let groups = if repeats { 1 } else { groups };
+                // SAFETY: there are these groups at `start`, and `limit` leaves the stage room for them.
+                unsafe { convert_groups(groups, (start, dtype), (stage.start(), wanted)) };
+                start = stage.start();
             }
+            strips[index] = Strip { start, dtype: wanted, repeats };
         }
 
         // SAFETY: each strip has `groups` groups, or one if it repeats. The sink is written directly
         // only with whole groups, and otherwise through stages, in which `limit` leaves room. The
         // inputs' stages are free again once the loop has run.
         unsafe {
-            let output = sink.0.add(at * sink.1.size());
             let (whole, narrows) = (count >= GROUP, sink.1 != kernel.output);
             let mut written = if whole && !narrows { output } else { spare.start() };
             (kernel.body)(&Run::new(&strips[..sources.len()], written, kernel.output, groups));
             if narrows {
-                let wide = Strip { start: written, dtype: kernel.output, repeats: false };
-                written = if whole { output } else { stages[0].start() };
-                convert_strip(wide, written, sink.1, groups);
+                let narrow = if whole { output } else { stages[0].start() };
+                convert_groups(groups, (written, kernel.output), (narrow, sink.1));
+                written = narrow;
             }
             if !whole {
                 output.copy_from_nonoverlapping(written, count * sink.1.size());
@@ -183,11 +183,13 @@ unsafe fn walk(kernel: &Kernel, sources: &[Source<'_>], sink: &Sink, positions: 
     }
 }
 
+/// Converts elements at one address and of one type to another of each.
+///
 /// # Safety
 /// As for [`Run::new`].
-unsafe fn convert_strip(strip: Strip, output: *mut u8, dtype: DType, groups: usize) {
+unsafe fn convert_groups(groups: usize, from: (*const u8, DType), to: (*mut u8, DType)) {
+    let input = [Strip { start: from.0, dtype: from.1, repeats: false }];
     // SAFETY: the caller promises what the run needs.
-    (convert::kernel(strip.dtype, dtype).body)(&unsafe {
-        Run::new(std::slice::from_ref(&strip), output, dtype, groups)
-    });
+    let run = unsafe { Run::new(&input, to.0, to.1, groups) };
+    (convert::kernel(from.1, to.1).body)(&run);
 }

@@ -8,6 +8,7 @@ mod cursor;
 mod driver;
 mod exact;
 mod floats;
+mod halves;
 mod lanes;
 mod run;
 
@@ -21,6 +22,8 @@ struct Kernel {
     body: Loop,
     inputs: [DType; MAX_OPERANDS],
     output: DType,
+    /// Whether the loop takes slices, and so no input that repeats or is the output.
+    takes_slices: bool,
 }
 
 impl ElementwiseKernel for Cpu {
@@ -33,8 +36,12 @@ impl ElementwiseKernel for Cpu {
             Map::Value(Function::Choose) => Kernel::new(map, dtype, exact::choose(dtype)),
             _ => {
                 let wide = widened(dtype);
-                let body = floats::find(map, wide).or_else(|| exact::find(map, wide));
-                Kernel::new(map, wide, body.expect("each function that is defined has a loop"))
+                match floats::find(map, wide) {
+                    Some(body) => {
+                        Kernel { takes_slices: wide == DType::F64, ..Kernel::new(map, wide, body) }
+                    }
+                    None => Kernel::new(map, wide, exact::find(map, wide).expect("it is defined")),
+                }
             }
         };
         driver::drive(self, &kernel, operands, target)
@@ -45,7 +52,7 @@ impl Kernel {
     #[inline]
     fn new(map: Map, dtype: DType, body: Loop) -> Self {
         let inputs = std::array::from_fn(|index| map.operand_type(index, dtype));
-        Self { body, inputs, output: map.result_type(dtype) }
+        Self { body, inputs, output: map.result_type(dtype), takes_slices: true }
     }
 }
 

@@ -93,43 +93,40 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Applies `formula` to each group of the first input and of `N` more.
+    /// Gives `body` the first input, `N` more and the output as slices of one length. No input may
+    /// repeat or be the output.
     #[inline(always)]
-    pub fn groups<A: Element, B: Element, O: Element, const N: usize>(
+    pub fn slices<A: Element, B: Element, O: Element, const N: usize>(
         &self,
-        formula: impl Fn(&[A; GROUP], &[[B; GROUP]; N]) -> [O; GROUP],
+        body: impl FnOnce(&[A], [&[B]; N], &mut [O]),
     ) {
-        let first = self.reader::<A>(0);
-        let rest: [Reader<B>; N] = from_fn(|index| self.reader(index + 1));
-        let (output, len) = (self.writer::<O>(), self.len);
-        let mut at = 0;
-        while at < len {
-            // SAFETY: the types are checked, and `new` promises these elements. The inputs are
-            // copied before the output is written.
-            unsafe {
-                let a = first.0.add(at * first.1).cast::<[A; GROUP]>().read();
-                let b = from_fn(|i| rest[i].0.add(at * rest[i].1).cast::<[B; GROUP]>().read());
-                output.add(at).cast::<[O; GROUP]>().write(formula(&a, &b));
-            }
-            at += GROUP;
-        }
+        let (first, rest) = (self.slice(0), from_fn(|index| self.slice(index + 1)));
+        // SAFETY: the type is checked, `new` promises the room, and `slice` has seen that no input
+        // is the output.
+        body(first, rest, unsafe { std::slice::from_raw_parts_mut(self.writer(), self.len) });
     }
 
-    /// Applies `formula` to each element of the first input and of `N` more. The compiler
-    /// vectorises the simple ones.
+    #[inline(always)]
+    fn slice<T: Element>(&self, index: usize) -> &[T] {
+        let Reader(start, step) = self.reader::<T>(index);
+        assert!(step == 1 && start.cast() != self.output.cast_const());
+        // SAFETY: the type is checked, and `new` promises these elements, which nothing writes.
+        unsafe { std::slice::from_raw_parts(start, self.len) }
+    }
+
+    /// Applies `formula` to each element of the [`slices`](Self::slices). The compiler vectorises
+    /// the simple ones.
     #[inline(always)]
     pub fn each<A: Element, B: Element, O: Element, const N: usize>(
         &self,
         formula: impl Fn(A, [B; N]) -> O,
     ) {
-        self.groups(
+        self.slices(
             #[inline(always)]
-            |first: &[A; GROUP], rest: &[[B; GROUP]; N]| {
-                let mut results = [O::default(); GROUP];
-                for lane in 0..GROUP {
-                    results[lane] = formula(first[lane], from_fn(|input| rest[input][lane]));
+            |first, rest: [&[B]; N], output| {
+                for at in 0..output.len() {
+                    output[at] = formula(first[at], from_fn(|input| rest[input][at]));
                 }
-                results
             },
         );
     }
