@@ -4,6 +4,7 @@
 #[macro_use]
 mod common;
 
+mod accuracy;
 mod conversions;
 mod edges;
 mod operators;

@@ -76,6 +76,13 @@ impl<T> AsInput<T> for f64 {
 /// assert_eq!(x.maximum(3.0).array(), [[3., 5.], [4., 3.]]);
 /// assert_eq!(x.maximum(dev.tensor([0., 9.])).array(), [[1., 9.], [4., 9.]]);
 /// ```
+///
+/// No element type changes by itself:
+///
+/// ```compile_fail,E0277
+/// # use tensure::prelude::*;
+/// let half = Cpu::default().tensor([1i64, 2]) * 0.5;
+/// ```
 #[diagnostic::on_unimplemented(
     message = "cannot combine `{Self}` with a tensor of `{E}` on `{D}`",
     note = "two tensors must have one element type and one device; see `to_dtype` and `to_device`",

@@ -141,3 +141,37 @@ fn broadcast(a: &Sizes, b: &Sizes) -> Result<Sizes> {
     }
     Ok(sizes)
 }
+
+#[cfg(test)]
+mod tests {
+    use tensure_kernels::Device;
+    use tensure_kernels::cpu::Cpu;
+
+    use super::*;
+
+    fn ones(sizes: &[usize]) -> RawTensor {
+        RawTensor::full(&Cpu::default().erase(), DType::F32, sizes, Scalar::ONE).unwrap()
+    }
+
+    #[test]
+    fn a_result_takes_only_a_whole_buffer_that_nothing_else_holds() {
+        let place = |x: &RawTensor| std::ptr::from_ref(x.buffer());
+        let (held, spare) = (ones(&[4]), ones(&[4]));
+        let start = place(&spare);
+        assert_eq!(place(&binary(Function::Add, held.clone(), spare).unwrap()), start);
+        assert_ne!(place(&unary(Function::Neg, held.clone()).unwrap()), place(&held));
+        let part = held.into_layout(Layout::dense(&[2]).unwrap());
+        assert_eq!(unary(Function::Neg, part).unwrap().buffer().len(), 2);
+    }
+
+    #[test]
+    fn a_result_keeps_the_order_that_its_operands_agree_on() {
+        let turned = ones(&[2, 3]).transposed();
+        let strides = |other: &RawTensor| {
+            binary(Function::Add, &turned, other).unwrap().layout().strides().to_vec()
+        };
+        assert_eq!(strides(&turned), [1, 3]);
+        assert_eq!(strides(&ones(&[2])), [1, 3]);
+        assert_eq!(strides(&ones(&[3, 2])), [2, 1]);
+    }
+}

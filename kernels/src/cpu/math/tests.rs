@@ -29,7 +29,7 @@ fn special() -> impl Iterator<Item = f32> + Clone {
     SPECIAL.into_iter().flat_map(|x| [x, -x])
 }
 
-/// Every 4093rd float, and those around the points where a function changes its method or its
+/// Every 1021st float, and those around the points where a function changes its method or its
 /// result overflows, underflows or crosses zero.
 fn sweep() -> Vec<f32> {
     let limits =
@@ -38,8 +38,8 @@ fn sweep() -> Vec<f32> {
         (x.to_bits().saturating_sub(reach)..=x.to_bits() + reach).map(f32::from_bits)
     };
     let edges = limits.into_iter().flat_map(|x| around(x, 500));
-    let turns = (1..700_000).step_by(29).flat_map(|k| around((f64::from(k) * FRAC_PI_2) as f32, 1));
-    let spread = (0..=u32::MAX).step_by(4093).map(f32::from_bits);
+    let turns = (1..700_000).step_by(7).flat_map(|k| around((f64::from(k) * FRAC_PI_2) as f32, 1));
+    let spread = (0..=u32::MAX).step_by(1021).map(f32::from_bits);
     spread.chain(edges.chain(turns).flat_map(|x| [x, -x])).chain(special()).collect()
 }
 
@@ -49,7 +49,7 @@ fn pairs() -> (Vec<f32>, Vec<f32>) {
     let any = |index: u64| f32::from_bits(draw.below(index, 1 << 32) as u32);
     let within =
         |index: u64, size: f32| (draw.below(index, 1 << 24) as f32 / 8_388_608.0 - 1.0) * size;
-    let random = (0..100_000).flat_map(|case| {
+    let random = (0..400_000).flat_map(|case| {
         let (first, second) = (2 * case, 2 * case + 1);
         [
             (any(first), any(second)),
