@@ -9,12 +9,14 @@ use crate::{Complex32, Complex64, DType, Element, Scalar, f16, with_element};
 /// chains those with the rest.
 pub(super) fn kernel(from: DType, to: DType) -> Kernel {
     let direct: Option<Loop> = match (from, to) {
-        (DType::F16, DType::F32) => {
-            Some(|run| run.slices(|from, []: [&[f16]; 0], to| halves::widen(from, to)))
-        }
-        (DType::F32, DType::F16) => {
-            Some(|run| run.slices(|from, []: [&[f32]; 0], to| halves::narrow(from, to)))
-        }
+        (DType::F16, DType::F32) => Some(|run| {
+            let (from, [], to) = run.slices::<_, f32, _, 0>();
+            halves::widen(from, to);
+        }),
+        (DType::F32, DType::F16) => Some(|run| {
+            let (from, [], to) = run.slices::<_, f32, _, 0>();
+            halves::narrow(from, to);
+        }),
         (DType::BF16, DType::F32) => Some(|run| dispatch!(_ => run.unary(halves::widen_bf16))),
         (DType::F32, DType::BF16) => Some(|run| dispatch!(_ => run.unary(halves::narrow_bf16))),
         _ => None,

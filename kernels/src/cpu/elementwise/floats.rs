@@ -15,8 +15,8 @@ trait Formula<const N: usize> {
     fn at<L: Lanes>(arguments: [L; N]) -> L;
 }
 
-fn single<F: Formula<N>, const N: usize>(run: &Run<'_>) {
-    dispatch!(simd => vectors::<_, F, N>(simd, run));
+fn single<F: Formula<N>, const N: usize>(run: Run<'_>) {
+    dispatch!(simd => vectors::<_, F, N>(simd, &run));
 }
 
 #[inline(always)]

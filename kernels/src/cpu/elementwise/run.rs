@@ -1,4 +1,7 @@
 //! The loops that apply a formula to a run of elements.
+//!
+//! What is generic over a formula is compiled hundreds of times, so it stays short: `array::from_fn`
+//! there would be half of the family's code.
 
 use std::array::from_fn;
 
@@ -12,9 +15,9 @@ use crate::{DType, Element};
 pub(super) const GROUP: usize = 16;
 
 /// Applies one function in one element type.
-pub(super) type Loop = fn(&Run<'_>);
+pub(super) type Loop = fn(Run<'_>);
 
-/// Consecutive elements, or one group that is read again and again.
+/// Consecutive elements, or one group of equal elements that stands for them all.
 #[derive(Clone, Copy)]
 pub(super) struct Strip {
     pub start: *const u8,
@@ -40,7 +43,7 @@ struct Reader<T>(*const T, usize);
 
 impl<'a> Run<'a> {
     /// # Safety
-    /// While the run lives, each input must be readable for `groups` groups of initialised, aligned
+    /// For `'a`, each input must be readable for `groups` groups of initialised, aligned
     /// elements of its type, or for one group if it repeats, and `output` writable for `groups`
     /// groups. The output may be the very elements of an input, but may not otherwise overlap one,
     /// and nothing else may use it.
@@ -54,6 +57,11 @@ impl<'a> Run<'a> {
         let input = self.inputs[index];
         assert!(input.dtype == T::DTYPE);
         Reader(input.start.cast(), usize::from(!input.repeats))
+    }
+
+    #[inline]
+    fn readers<const N: usize>(&self) -> [Reader<f32>; N] {
+        from_fn(|index| self.reader(index))
     }
 
     #[inline(always)]
@@ -70,17 +78,12 @@ impl<'a> Run<'a> {
         formula: impl Fn([S::f32s; N]) -> S::f32s,
     ) {
         const { assert!(GROUP.is_multiple_of(S::f32s::LEN)) };
-        let readers: [Reader<f32>; N] = from_fn(|index| self.reader(index));
+        let readers = self.readers::<N>();
         let (output, len, lanes) = (self.writer::<f32>(), self.len, S::f32s::LEN);
-        let mut arguments = [S::f32s::splat(simd, 0.0); N];
         let mut at = 0;
         while at < len {
-            for (argument, Reader(start, step)) in arguments.iter_mut().zip(&readers) {
-                // SAFETY: the type is checked, and `new` promises these elements. The slice is gone
-                // before the write below.
-                let elements = unsafe { std::slice::from_raw_parts(start.add(at * step), lanes) };
-                *argument = S::f32s::from_slice(simd, elements);
-            }
+            // SAFETY: the types are checked, and `new` promises these elements.
+            let arguments = unsafe { load(simd, &readers, at) };
             // SAFETY: the type is checked, and `new` promises room for `len` elements. A vector's
             // array is its `lanes` elements.
             unsafe {
@@ -93,21 +96,20 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Gives `body` the first input, `N` more and the output as slices of one length. No input may
-    /// repeat or be the output.
-    #[inline(always)]
+    /// The first input, `N` more and the output as slices of one length. No input may repeat or be
+    /// the output.
+    #[inline]
     pub fn slices<A: Element, B: Element, O: Element, const N: usize>(
-        &self,
-        body: impl FnOnce(&[A], [&[B]; N], &mut [O]),
-    ) {
+        self,
+    ) -> (&'a [A], [&'a [B]; N], &'a mut [O]) {
         let (first, rest) = (self.slice(0), from_fn(|index| self.slice(index + 1)));
-        // SAFETY: the type is checked, `new` promises the room, and `slice` has seen that no input
-        // is the output.
-        body(first, rest, unsafe { std::slice::from_raw_parts_mut(self.writer(), self.len) });
+        // SAFETY: the type is checked, `new` promises the room, `slice` has seen that no input is
+        // the output, and the run is used up.
+        (first, rest, unsafe { std::slice::from_raw_parts_mut(self.writer(), self.len) })
     }
 
     #[inline(always)]
-    fn slice<T: Element>(&self, index: usize) -> &[T] {
+    fn slice<T: Element>(&self, index: usize) -> &'a [T] {
         let Reader(start, step) = self.reader::<T>(index);
         assert!(step == 1 && start.cast() != self.output.cast_const());
         // SAFETY: the type is checked, and `new` promises these elements, which nothing writes.
@@ -118,22 +120,20 @@ impl<'a> Run<'a> {
     /// the simple ones.
     #[inline(always)]
     pub fn each<A: Element, B: Element, O: Element, const N: usize>(
-        &self,
+        self,
         formula: impl Fn(A, [B; N]) -> O,
     ) {
-        self.slices(
-            #[inline(always)]
-            |first, rest: [&[B]; N], output| {
-                for at in 0..output.len() {
-                    output[at] = formula(first[at], from_fn(|input| rest[input][at]));
-                }
-            },
-        );
+        let (first, rest, output) = self.slices::<A, B, O, N>();
+        let mut at = 0;
+        while at < output.len() {
+            output[at] = formula(first[at], column(&rest, at));
+            at += 1;
+        }
     }
 
     /// [`each`](Self::each) for one input.
     #[inline(always)]
-    pub fn unary<T: Element, O: Element>(&self, formula: impl Fn(T) -> O) {
+    pub fn unary<T: Element, O: Element>(self, formula: impl Fn(T) -> O) {
         self.each(
             #[inline(always)]
             |x, []: [T; 0]| formula(x),
@@ -142,10 +142,42 @@ impl<'a> Run<'a> {
 
     /// [`each`](Self::each) for two inputs of one type.
     #[inline(always)]
-    pub fn binary<T: Element, O: Element>(&self, formula: impl Fn(T, T) -> O) {
+    pub fn binary<T: Element, O: Element>(self, formula: impl Fn(T, T) -> O) {
         self.each(
             #[inline(always)]
             |a, [b]| formula(a, b),
         );
     }
+}
+
+/// # Safety
+/// Each reader must have a vector of elements at `at`, or at its start if it does not move.
+#[inline(always)]
+unsafe fn load<S: Simd, const N: usize>(
+    simd: S,
+    readers: &[Reader<f32>; N],
+    at: usize,
+) -> [S::f32s; N] {
+    let mut vectors = [S::f32s::splat(simd, 0.0); N];
+    let mut index = 0;
+    while index < N {
+        let Reader(start, step) = readers[index];
+        // SAFETY: the caller promises these elements.
+        let elements =
+            unsafe { start.add(at * step).cast::<<S::f32s as SimdBase<S>>::Array>().read() };
+        vectors[index] = S::f32s::load_array(simd, elements);
+        index += 1;
+    }
+    vectors
+}
+
+#[inline(always)]
+fn column<T: Element, const N: usize>(rows: &[&[T]; N], at: usize) -> [T; N] {
+    let mut column = [T::default(); N];
+    let mut row = 0;
+    while row < N {
+        column[row] = rows[row][at];
+        row += 1;
+    }
+    column
 }
