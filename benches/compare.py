@@ -81,8 +81,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Times Tensure beside its peers.")
     parser.add_argument("workloads", nargs="*", help="all of them unless given")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=0.4, help="for each side in a round")
+    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--seconds", type=float, default=0.1, help="for each side in a round")
     parser.add_argument("--python", help="an interpreter that has PyTorch")
     options = parser.parse_args()
 

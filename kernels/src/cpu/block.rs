@@ -11,6 +11,8 @@ use crate::{DType, Element, Result};
 
 /// A cache line, and the widest vector.
 const ALIGN: usize = 64;
+/// The size of a large page. Blocks of two or more start on one.
+const LARGE_PAGE: usize = 2 << 20;
 /// Blocks up to this size live inside their buffer, which saves small tensors a trip to the pool.
 const INLINE: usize = 128;
 
@@ -114,11 +116,20 @@ unsafe impl Sync for Allocation {}
 
 impl Allocation {
     fn new(len: usize) -> Option<Self> {
-        let layout = alloc::Layout::from_size_align(len.checked_add(ALIGN)?, 1).ok()?;
+        let align = if len >= 2 * LARGE_PAGE { LARGE_PAGE } else { ALIGN };
+        let layout = alloc::Layout::from_size_align(len.checked_add(align)?, 1).ok()?;
         // SAFETY: the layout's size is not zero.
         let start = NonNull::new(unsafe { alloc_zeroed(layout) })?;
-        // SAFETY: the step is less than the `ALIGN` extra bytes.
-        let aligned = unsafe { start.add(start.addr().get().wrapping_neg() % ALIGN) };
+        // SAFETY: the step is less than the `align` extra bytes.
+        let aligned = unsafe { start.add(start.addr().get().wrapping_neg() % align) };
+        #[cfg(target_os = "linux")]
+        if align == LARGE_PAGE {
+            // Large pages cut the faults on first use, and the misses of the address cache after.
+            // SAFETY: the range is in the allocation, and the advice changes none of its bytes.
+            unsafe {
+                libc::madvise(aligned.as_ptr().cast(), len - len % align, libc::MADV_HUGEPAGE)
+            };
+        }
         Some(Self { start, layout, bytes: NonNull::slice_from_raw_parts(aligned, len) })
     }
 }

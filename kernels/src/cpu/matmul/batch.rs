@@ -14,6 +14,13 @@ use crate::{Layout, Result};
 
 /// The multiplications that make a task worth handing to another thread: a few microseconds.
 const TASK: usize = 192 * 1024;
+/// The fewest rows that pay for packing a block of the right side once more.
+const LEAST_ROWS: usize = 20 * ROWS;
+/// The least work that is worth cutting for the sake of balance: about half a millisecond.
+const LEAST_CUT: usize = 128 * TASK;
+
+/// A block of the results: the number of its matrix, its rows and its columns.
+type Place = (usize, Range<usize>, Range<usize>);
 
 /// One side of a batch of products.
 struct Side<'a, T> {
@@ -80,29 +87,73 @@ impl<'a, T: Multiply> Batch<'a, T> {
 
     /// Computes the results in blocks of `size`. `block` is given both sides, the result and its start.
     fn for_each_block(&self, size: [usize; 2], block: &Block<'_, T>) -> Result<()> {
-        let [m, k, n] = self.dimensions();
-        let (down, across) = (m.div_ceil(size[0]), n.div_ceil(size[1]));
-        let blocks = self.count * down * across;
+        let ([m, _, n], blocks) = (self.dimensions(), self.blocks(size));
         let per_task = (TASK / self.cost([size[0].min(m), size[1].min(n)])).max(1);
+        parallel::try_for_each(blocks.div_ceil(per_task), |task| {
+            let mut indices = task * per_task..blocks.min((task + 1) * per_task);
+            // SAFETY: the blocks do not overlap, and each is in one task.
+            indices.try_for_each(|index| unsafe { self.run(self.place(size, index), block) })
+        })
+    }
+
+    /// [`for_each_block`](Self::for_each_block) for a few long blocks. The last block of each
+    /// thread is cut into ever smaller ones, which a thread on a faster or idler core can take over.
+    fn for_each_tapering(&self, size: [usize; 2], block: &Block<'_, T>) -> Result<()> {
+        let (blocks, threads) = (self.blocks(size), parallel::threads());
+        if threads == 1 || blocks > 8 * threads || blocks % threads != 0 || size[0] < 2 * LEAST_ROWS
+        {
+            return self.for_each_block(size, block);
+        }
+        let mut places = Vec::new();
+        for index in 0..blocks {
+            let (matrix, mut rows, columns) = self.place(size, index);
+            let mut piece = if (index + 1) % (blocks / threads) == 0 { size[0] } else { 0 };
+            while piece >= 2 * LEAST_ROWS && self.cost([piece, size[1]]) > LEAST_CUT {
+                piece = (piece / 2).next_multiple_of(ROWS);
+                let end = rows.end.min(rows.start + piece);
+                places.push((matrix, rows.start..end, columns.clone()));
+                rows.start = end;
+            }
+            places.push((matrix, rows, columns));
+        }
+        // SAFETY: the places do not overlap, and each is in one task.
+        parallel::try_for_each(places.len(), |task| unsafe {
+            self.run(places[task].clone(), block)
+        })
+    }
+
+    /// How many blocks of `size` cover the results.
+    fn blocks(&self, size: [usize; 2]) -> usize {
+        let [m, _, n] = self.dimensions();
+        self.count * m.div_ceil(size[0]) * n.div_ceil(size[1])
+    }
+
+    fn place(&self, size: [usize; 2], index: usize) -> Place {
+        let [m, _, n] = self.dimensions();
+        let (down, across) = (m.div_ceil(size[0]), n.div_ceil(size[1]));
         let part =
             |index: usize, size: usize, len: usize| index * size..len.min((index + 1) * size);
-        parallel::try_for_each(blocks.div_ceil(per_task), |task| {
-            part(task, per_task, blocks).try_for_each(|index| {
-                let (matrix, place) = (index / (down * across), index % (down * across));
-                let (rows, columns) =
-                    (part(place / across, size[0], m), part(place % across, size[1], n));
-                let stacked: Range<usize> = matrix * m + rows.start..matrix * m + rows.end;
-                // SAFETY: the blocks do not overlap, and each is in one task.
-                let out = unsafe { self.out.share(stacked, columns.clone()) };
-                let start = self.start.part(&(0..k), &columns);
-                block(
-                    self.left.matrix(matrix).block(rows, 0..k),
-                    self.right.matrix(matrix).block(0..k, columns),
-                    out,
-                    start,
-                )
-            })
-        })
+        (
+            index / (down * across),
+            part(index / across % down, size[0], m),
+            part(index % across, size[1], n),
+        )
+    }
+
+    /// # Safety
+    /// Nothing else may use this place in the results meanwhile.
+    unsafe fn run(&self, (matrix, rows, columns): Place, block: &Block<'_, T>) -> Result<()> {
+        let [m, k, _] = self.dimensions();
+        if rows.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        let out = unsafe {
+            self.out.share(matrix * m + rows.start..matrix * m + rows.end, columns.clone())
+        };
+        let (left, start) =
+            (self.left.matrix(matrix).block(rows, 0..k), self.start.part(&(0..k), &columns));
+        block(left, self.right.matrix(matrix).block(0..k, columns), out, start)
     }
 
     /// Computes the results in blocks that depend on the sizes alone, so that a block may choose
@@ -110,8 +161,7 @@ impl<'a, T: Multiply> Batch<'a, T> {
     pub fn compute(&self) -> Result<()> {
         let [m, _, n] = self.dimensions();
         let mut size = [even_size(m, 512, 16), even_size(n, 512, 64)];
-        let tasks = |size: [usize; 2]| self.count * m.div_ceil(size[0]) * n.div_ceil(size[1]);
-        while tasks(size) < 8 && self.cost([size[0].min(m), size[1].min(n)]) > 2 * TASK {
+        while self.blocks(size) < 8 && self.cost([size[0].min(m), size[1].min(n)]) > 2 * TASK {
             match size {
                 [rows, columns] if columns > rows.max(64) => {
                     size[1] = (columns / 2).next_multiple_of(64)
@@ -157,7 +207,7 @@ impl Batch<'_, f32> {
             return self.for_each_block(size, &multiply);
         }
         let size = self.tiled_size(&tiling);
-        self.for_each_block(size, &|left, right, out, start| {
+        self.for_each_tapering(size, &|left, right, out, start| {
             tiled::multiply(&tiling, left, right, out, start)
         })
     }

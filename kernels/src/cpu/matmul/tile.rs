@@ -90,6 +90,8 @@ pub(super) struct Strip<'a> {
     /// Each row of the left side, readable at every one of `terms`. The last repeats past `rows`.
     pub left: [*const f32; ROWS],
     pub terms: &'a [isize],
+    /// Whether the terms are 0, 1, 2 and so on, and `term_stride` is a tile's width.
+    pub consecutive: bool,
     /// The rows of the strip that comes next, to fetch meanwhile. Any addresses will do.
     pub upcoming: [*const f32; ROWS],
     /// The right side: panels of a tile's width, each with a row for each term. The last panel is
@@ -117,16 +119,21 @@ unsafe fn strip<S: Simd, V: SimdFloat<S, Element = f32>, const VECTORS: usize>(
             // SAFETY: the caller's promise; the panels are among the strip's.
             unsafe {
                 match strip.rows {
-                    ..=2 => tiles::<S, V, 2, { $vectors }>(simd, strip, $panels, width),
-                    3..=4 => tiles::<S, V, 4, { $vectors }>(simd, strip, $panels, width),
-                    _ => tiles::<S, V, ROWS, { $vectors }>(simd, strip, $panels, width),
+                    ..=2 => tiles::<S, V, 2, { $vectors }, false>(simd, strip, $panels, width),
+                    3..=4 => tiles::<S, V, 4, { $vectors }, false>(simd, strip, $panels, width),
+                    _ => tiles::<S, V, ROWS, { $vectors }, false>(simd, strip, $panels, width),
                 }
             }
         };
     }
     let vectors = strip.columns.div_ceil(V::LEN);
     let whole = vectors / VECTORS;
-    tiles!(VECTORS, 0..whole);
+    if strip.consecutive && strip.rows == ROWS {
+        // SAFETY: as above.
+        unsafe { tiles::<S, V, ROWS, VECTORS, true>(simd, strip, 0..whole, width) };
+    } else {
+        tiles!(VECTORS, 0..whole);
+    }
     match vectors % VECTORS {
         1 => tiles!(1, whole..whole + 1),
         2 if const { VECTORS > 2 } => tiles!(2, whole..whole + 1),
@@ -135,16 +142,24 @@ unsafe fn strip<S: Simd, V: SimdFloat<S, Element = f32>, const VECTORS: usize>(
     }
 }
 
-/// Runs a tile of `R` rows by `N` vectors on each of the strip's `panels`.
+/// Runs a tile of `R` rows by `N` vectors on each of the strip's `panels`. With `CONSECUTIVE`,
+/// offsets are constants of the instructions and not loads from a table.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
-unsafe fn tiles<S: Simd, V: SimdFloat<S, Element = f32>, const R: usize, const N: usize>(
+unsafe fn tiles<
+    S: Simd,
+    V: SimdFloat<S, Element = f32>,
+    const R: usize,
+    const N: usize,
+    const CONSECUTIVE: bool,
+>(
     simd: S,
     strip: &Strip<'_>,
     panels: std::ops::Range<usize>,
     width: usize,
 ) {
-    let (left, term_stride) = (strip.left, strip.term_stride);
+    let (left, term_stride) =
+        (strip.left, if CONSECUTIVE { width as isize } else { strip.term_stride });
     for panel in panels {
         let first = panel * width;
         let mut sums = [[V::splat(simd, 0.0); N]; R];
@@ -176,7 +191,9 @@ unsafe fn tiles<S: Simd, V: SimdFloat<S, Element = f32>, const R: usize, const N
             }};
         }
         let (fours, rest) = strip.terms.as_chunks::<4>();
-        for &[a, b, c, d] in fours {
+        for (four, &table) in (0..).zip(fours) {
+            let [a, b, c, d] =
+                if CONSECUTIVE { [0, 1, 2, 3].map(|term| 4 * four + term) } else { table };
             add_term!(a);
             add_term!(b);
             add_term!(c);

@@ -15,7 +15,7 @@ use crate::Result;
 use crate::cpu::block::Scratch;
 
 /// The most terms that a tile sums at once.
-pub(super) const DEPTH: usize = 320;
+pub(super) const DEPTH: usize = 512;
 /// The elements in a packed block of the right side: about half of a small second-level cache.
 const BLOCK: usize = 72 * 1024;
 /// The rows of the left side that are packed at once, where its rows are not runs.
@@ -72,6 +72,9 @@ impl<'a> Panels<'a> {
         start: Start<'_, f32>,
     ) {
         assert!(terms.len() == self.first.rows && out.columns == self.columns);
+        let consecutive = out.rows * out.columns >= 8 * ROWS * tiling.width
+            && self.first.row_stride == tiling.width as isize
+            && (0..).zip(terms).all(|(position, &term)| term == position);
         for rows in pieces(out.rows, ROWS) {
             let first = out.start.wrapping_add(rows.start * out.row_stride);
             let (addend, addend_stride) = match start {
@@ -84,6 +87,7 @@ impl<'a> Panels<'a> {
                 columns: out.columns,
                 left: std::array::from_fn(|i| row((rows.start + i).min(rows.end - 1))),
                 terms,
+                consecutive,
                 upcoming: std::array::from_fn(|i| row((rows.end + i).min(out.rows - 1))),
                 right: self.first.start,
                 term_stride: self.first.row_stride,
