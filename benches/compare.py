@@ -28,7 +28,9 @@ class Side:
         environment = os.environ | dict.fromkeys(THREAD_SETTINGS, str(threads))
         pipe = subprocess.PIPE
         self.name = name
-        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
+        self.process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, text=True, env=environment
+        )
         self.workloads: list[str] = json.loads(self.read())
 
     def read(self) -> str:

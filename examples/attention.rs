@@ -85,6 +85,7 @@ impl<const WIDTH: usize, const HEADS: usize> SelfAttention<WIDTH, HEADS> {
 
 dim!(Batch, Seq);
 
+/// Checks the layer, with and without its cache.
 pub fn main() {
     type Layer = SelfAttention<64, 4>;
     let dev = Cpu::default();

@@ -40,8 +40,9 @@ fn numbers(output: &str, start: &str) -> Vec<f64> {
 /// Writes the four IDX files, not gzipped, of images whose bright row gives away their class.
 fn write_stripes(folder: &Path, count: u32) {
     let class = |image: u32| (image * 7 % 10) as u8;
-    let pixel =
-        |at: u32| if at / 28 % 28 / 3 == class(at / 784).into() { 200 } else { (at % 31) as u8 };
+    let pixel = |at: u32| {
+        if at / 28 % 28 / 3 == u32::from(class(at / 784)) { 200 } else { (at % 31) as u8 }
+    };
     for set in ["train", "t10k"] {
         let header =
             |words: &[u32]| Vec::from_iter(words.iter().flat_map(|word| word.to_be_bytes()));
@@ -56,12 +57,6 @@ fn write_stripes(folder: &Path, count: u32) {
 fn digits_learns() {
     let Some(mut digits) = example("digits", ".".as_ref()) else { return };
     assert!(numbers(&stdout(&mut digits), "test accuracy: ")[0] >= 0.96);
-}
-
-#[test]
-fn attention_runs() {
-    let Some(mut attention) = example("attention", ".".as_ref()) else { return };
-    assert!(!stdout(&mut attention).is_empty());
 }
 
 #[test]

@@ -255,7 +255,7 @@ fn a_long_queue_keeps_its_order_and_its_uploads() {
     let mut total = dev.tensor(elements);
     for step in 1..=9000 {
         elements.fill(step);
-        total = total + dev.tensor(elements);
+        total += dev.tensor(elements);
     }
     dev.empty_cache();
     assert_eq!(total.array(), [9000 * 9001 / 2; 40]);

@@ -23,7 +23,7 @@ struct Options {
     #[arg(long, value_enum, default_value = "mlp")]
     model: Model,
     #[arg(long, default_value_t = 5)]
-    epochs: u64,
+    epochs: usize,
     #[arg(long, default_value_t = 0)]
     seed: u64,
     #[arg(long, value_enum, default_value = "cpu")]
@@ -90,7 +90,7 @@ impl Options {
     ) -> Outcome {
         let [training, test] = data::load(dev, self.data.as_deref())?;
         let mut loader = Loader::new(training, Batch(128)).shuffled(self.seed);
-        let steps = self.epochs.saturating_mul(loader.len() as u64);
+        let steps = self.epochs.saturating_mul(loader.len()) as u64;
         let mut optimizer = AdamW::new(1e-3).schedule(Schedule::cosine(steps, 0.1));
         let mut losses = Vec::<f32>::new();
         if let Some(path) = &self.checkpoint

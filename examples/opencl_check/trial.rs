@@ -73,11 +73,6 @@ impl<D: Device> Trial<D> {
         self.run_case(format!("{}/{name}", self.group), Box::new(body));
     }
 
-    /// Whether sizes must suit a simulator.
-    pub fn is_small(&self) -> bool {
-        self.selection.small
-    }
-
     fn run_case(&mut self, mut name: String, body: Box<dyn FnOnce(&mut Case<D>) + '_>) {
         let Selection { filters, small, verbose } = &self.selection;
         if !filters.is_empty() && !filters.iter().any(|filter| name.contains(filter)) {

@@ -103,7 +103,9 @@ impl Number {
         };
         match unsigned {
             Expr::Block(block) => {
-                Self::Fixed { magnitude: block.to_token_stream(), literal: None, negative }
+                // With braces of the macro's own, rustc does not tell the user to remove theirs.
+                let statements = &block.block.stmts;
+                Self::Fixed { magnitude: quote!({ #(#statements)* }), literal: None, negative }
             }
             Expr::Lit(literal)
                 if let Lit::Int(integer) = &literal.lit

@@ -25,7 +25,6 @@ pub use custom::{
 };
 pub use einsum::public::*;
 pub use elementwise::public::*;
-pub use indexing::public::*;
 pub use pooling::public::*;
 pub use reduce::public::*;
 pub use shape::public::*;
@@ -36,8 +35,6 @@ pub(crate) mod prelude {
     pub use super::conv::prelude::*;
     pub use super::create::prelude::*;
     pub use super::einsum::prelude::*;
-    pub use super::elementwise::prelude::*;
-    pub use super::indexing::prelude::*;
     pub use super::pooling::prelude::*;
     pub use super::reduce::prelude::*;
     pub use super::shape::prelude::*;

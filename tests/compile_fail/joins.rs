@@ -8,6 +8,7 @@ use crate::{Batch, Seq, sized, zeros};
 fn concatenation() {
     let x = zeros::<Rank2<3, 4>>();
     let (wide, tall) = (zeros::<Rank2<3, 5>>(), zeros::<Rank2<6, 4>>());
+    #[allow(unused_variables, reason = "only a mistake uses `seq`")]
     let (batch, seq) = (sized((Batch(2), Const::<4>)), sized((Seq(2), Const::<4>)));
     checked! {
         wrong: (&x, &wide).concat_along(Axis::<0>),

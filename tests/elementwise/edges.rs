@@ -91,6 +91,6 @@ fn halves_meet_scalars_as_in_pytorch<D: Device>(dev: &D) {
 
 fn complex_division_does_not_overflow_early<D: Device>(dev: &D) {
     let z = dev.tensor([Complex32::new(3e30, 4e30), Complex32::new(4e-30, 3e-30)]);
-    assert_close(&(&z / &z).array(), &[1., 1.], 1e-6, "z / z");
+    assert_close(&(&z / z.clone()).array(), &[1., 1.], 1e-6, "z / z");
     assert_close(&(z.abs() * dev.tensor([1e-30, 1e30])).array(), &[5., 5.], 1e-6, "|z|");
 }

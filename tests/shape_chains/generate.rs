@@ -261,7 +261,8 @@ impl Chain {
     /// An axis, and a number that divides its size.
     fn divisible_axis(&mut self) -> Option<(usize, String, usize)> {
         let (axis, name) = self.axis()?;
-        let divisor = (1..=self.between(2, 5)).rfind(|count| self.dims[axis].0 % count == 0)?;
+        let divisor =
+            (1..=self.between(2, 5)).rfind(|count| self.dims[axis].0.is_multiple_of(*count))?;
         Some((axis, name, divisor))
     }
 

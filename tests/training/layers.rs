@@ -244,7 +244,7 @@ fn cached_decoding_agrees_with_a_whole_pass<D: Device>(dev: &D) {
 
     let (mut cache, token) = (KvCache::new(), |value: f32| dev.full_like((1, 1, 1, 1), value));
     for value in [1., 2., 3.] {
-        cache.append(&token(value), &token(value));
+        _ = cache.append(&token(value), &token(value));
     }
     let mut fork = cache.clone();
     fork.truncate(1);

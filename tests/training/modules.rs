@@ -37,7 +37,7 @@ where
 
 /// Only has to compile: a struct that holds itself, and a skipped field that cannot be cloned.
 #[derive(Module)]
-#[expect(dead_code)]
+#[allow(dead_code)]
 struct Tree<D: Device> {
     weight: Param<(), f32, D>,
     children: Vec<Tree<D>>,

@@ -132,11 +132,10 @@ impl Kernel<'_> {
         ensure!(count == wanted, Device, "the kernel {name} takes {wanted} arguments, not {count}");
         // SAFETY: every argument has just been set under the lock, and this crate's kernels stay
         // inside the buffers that their callers give them.
-        runtime
-            .attempt("launch it", || unsafe { runtime.queue.launch(&kernel, global, group) })
-            .map_err(|error| {
-                crate::Error::new(error.kind(), format_args!("kernel {name}: {error}"))
-            })?;
+        let launch = || unsafe { runtime.queue.launch(&kernel, global, group) };
+        runtime.attempt("launch it", launch).map_err(|error| {
+            crate::Error::new(error.kind(), format_args!("kernel {name}: {error}"))
+        })?;
         if let Some(record) = binder.record {
             device.0.faults.watch(record);
         }

@@ -31,7 +31,7 @@ const TOKENS: usize = 2;
 /// # use tensure::prelude::*;
 /// let token: Tensor<Rank4<1, 2, 1, 8>> = Cpu::default().ones();
 /// let mut cache = KvCache::new();
-/// cache.append(&token, &token);
+/// let _ = cache.append(&token, &token);
 /// let (keys, _values) = cache.append(&token, &token);
 /// assert_eq!(keys.shape(), (Const::<1>, Const::<2>, Cached(2), Const::<8>));
 /// ```

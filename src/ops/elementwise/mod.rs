@@ -29,8 +29,6 @@ pub(crate) mod public {
     pub use super::operand::Operand;
 }
 
-pub(crate) mod prelude {}
-
 /// A function of one tensor.
 pub fn unary(function: Function, mut x: impl AsInput<Var>) -> Result<Var> {
     graph::apply(function, &mut [x.as_input()], None)

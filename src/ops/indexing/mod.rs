@@ -14,10 +14,6 @@ use crate::autograd::Var;
 use crate::error::Result;
 use crate::raw::RawTensor;
 
-pub(crate) mod public {}
-
-pub(crate) mod prelude {}
-
 /// The elements of `x` that `index` points to along `axis`.
 pub fn gather(x: &Var, axis: isize, index: &RawTensor) -> Result<Var> {
     let axis = x.layout().axis(axis)?;
