@@ -7,7 +7,7 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #else
 // Many GPUs lack double precision, so a stray use must fail on every device. A literal such as 0.5
-// is a float here.
+// is a float here, except under Oclgrind: beside a vector, write 0.5f or (Real)0.5.
 #define double only_a_program_for_f64_may_use_double
 #endif
 
