@@ -3,7 +3,7 @@
 use super::run::Loop;
 use super::{Kernel, halves, widened};
 use crate::traits::MAX_OPERANDS;
-use crate::{Complex32, Complex64, DType, Element, Scalar, f16, with_element};
+use crate::{Complex32, Complex64, DType, Element, Scalar, with_element};
 
 /// The kernel that converts `from` to `to`. Halves have loops only to and from `f32`, and the driver
 /// chains those with the rest.

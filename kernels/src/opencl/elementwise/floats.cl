@@ -4,11 +4,12 @@
 #if IS_FLOAT && !CONVERTS
 
 #define ONE ((Lanes)1)
-#define TWO_OVER_ROOT_PI 1.1283791670955126
-#define ROOT_HALF 0.7071067811865476
+// Some compilers refuse a double literal beside a vector of floats, so each literal has a type.
+#define TWO_OVER_ROOT_PI ((Real)1.1283791670955126)
+#define ROOT_HALF ((Real)0.7071067811865476)
 // The approximate GELU is x sigmoid(x (GELU_LINEAR + GELU_CUBIC x^2)).
-#define GELU_LINEAR 1.5957691216057308
-#define GELU_CUBIC (GELU_LINEAR * 0.044715)
+#define GELU_LINEAR ((Real)1.5957691216057308)
+#define GELU_CUBIC (GELU_LINEAR * ((Real)0.044715))
 #define SIGNS_DIFFER(a, b) (((a) < 0 && (b) > 0) || ((a) > 0 && (b) < 0))
 // Whether a is below b, where one is a bound. An infinite bound is none, and holds nothing back.
 #define INSIDE(a, b) ((a) < (b) || ((a) == (b) && isinf(a)))
@@ -19,7 +20,7 @@ INLINE Lanes signum(Lanes x) { return x > 0 ? ONE : x < 0 ? -ONE : ZERO; }
 INLINE Lanes one_minus_square(Lanes x) { return (1 - x) * (1 + x); }
 
 // The part of g that goes to `mine` when the larger value wins. A tie splits it.
-INLINE Lanes share(Lanes g, Lanes mine, Lanes other) { return mine == other ? g * 0.5 : mine < other ? ZERO : g; }
+INLINE Lanes share(Lanes g, Lanes mine, Lanes other) { return mine == other ? g * 0.5f : mine < other ? ZERO : g; }
 
 INLINE Lanes floored_remainder(Lanes a, Lanes b) {
     const Lanes rest = fmod(a, b);
@@ -41,17 +42,17 @@ INLINE Lanes logistic(Lanes x) {
     return (x < 0 ? small : ONE) / (small + 1);
 }
 
-INLINE Lanes bell(Lanes x) { return exp(x * x * -0.5); }
+INLINE Lanes bell(Lanes x) { return exp(x * x * -0.5f); }
 
 // The standard normal distribution function. In single precision it is the CPU backend's fit, which
 // shares its exponential with the density and is cheaper than erfc.
 INLINE Lanes normal_below(Lanes x) {
 #if IS_DOUBLE
-    return 0.5 * erfc(x * -ROOT_HALF);
+    return 0.5f * erfc(x * -ROOT_HALF);
 #else
-    const Lanes t = 1 / (fabs(x) * 0.3125 + 1);
-    const Lanes high = ((0.031449914 * t - 0.11892107) * t + 0.109906055) * t + 0.02485238;
-    const Lanes tail = ((((high * t + 0.08912059) * t + 0.11482577) * t + 0.12404684) * t + 0.12471957) * t * bell(x);
+    const Lanes t = 1 / (fabs(x) * 0.3125f + 1);
+    const Lanes high = ((0.031449914f * t - 0.11892107f) * t + 0.109906055f) * t + 0.02485238f;
+    const Lanes tail = ((((high * t + 0.08912059f) * t + 0.11482577f) * t + 0.12404684f) * t + 0.12471957f) * t * bell(x);
     return x < 0 ? tail : 1 - tail;
 #endif
 }
@@ -94,7 +95,7 @@ INLINE Lanes evaluate(int formula, Lanes a, Lanes b, Lanes c, Lanes d) {
         VALUE(Trunc, trunc(a));
         VALUE(Recip, 1 / a);               GRADIENT(Recip, 0, -a * (b * b));
         VALUE(Sqrt, sqrt(a));              GRADIENT(Sqrt, 0, a / (b + b));
-        VALUE(Rsqrt, 1 / sqrt(a));         GRADIENT(Rsqrt, 0, a * -0.5 * (b * b * b));
+        VALUE(Rsqrt, 1 / sqrt(a));         GRADIENT(Rsqrt, 0, a * -0.5f * (b * b * b));
         VALUE(Square, a * a);              GRADIENT(Square, 0, a * (b + b));
         VALUE(Relu, a < 0 ? ZERO : a);     GRADIENT(Relu, 0, b <= 0 ? ZERO : a);
         VALUE(Prelu, a > 0 ? a : a * b);   GRADIENT(Prelu, 0, b > 0 ? a : a * c); GRADIENT(Prelu, 1, b > 0 ? ZERO : a * b);
@@ -133,7 +134,7 @@ INLINE Lanes evaluate(int formula, Lanes a, Lanes b, Lanes c, Lanes d) {
         VALUE(Elu, a > 0 ? a : expm1(a) * b);
         GRADIENT(Elu, 0, b > 0 ? a : a * c * exp(b));
         VALUE(Gelu, a * normal_below(a));
-        GRADIENT(Gelu, 0, a * (normal_below(b) + b * bell(b) * (0.5 * TWO_OVER_ROOT_PI * ROOT_HALF)));
+        GRADIENT(Gelu, 0, a * (normal_below(b) + b * bell(b) * (0.5f * TWO_OVER_ROOT_PI * ROOT_HALF)));
         VALUE(FastGelu, a * fast_gelu_gate(a));
         GRADIENT(FastGelu, 0, a * gated_slope(b, fast_gelu_gate(b), b * b * (3 * GELU_CUBIC) + GELU_LINEAR));
         VALUE(Silu, a * logistic(a));      GRADIENT(Silu, 0, a * gated_slope(b, logistic(b), ONE));

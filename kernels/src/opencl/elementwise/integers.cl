@@ -27,10 +27,10 @@ INLINE Value evaluate(int formula, Value a, Value b, Value c, Value d) {
         VALUE(Maximum, max(a, b));
         VALUE(Clamp, min(max(a, b), c));
         VALUE(Neg, minus(0, a));
-        VALUE(Abs, a < 0 ? minus(0, a) : a);
+        VALUE(Abs, abs(a));
         VALUE(Sign, (a > 0) - (a < 0));
         VALUE(Square, times(a, a));
-        VALUE(Relu, a < 0 ? 0 : a);
+        VALUE(Relu, max(a, ZERO));
         VALUE(Eq, a == b);
         VALUE(Ne, a != b);
         VALUE(Lt, a < b);
