@@ -1,4 +1,24 @@
 //! Tensors and deep learning for stable Rust, where a shape mistake is a compile error.
+//!
+//! ```
+//! use tensure::prelude::*;
+//!
+//! let dev = Cpu::default();
+//! let x: Tensor<Rank2<2, 3>> = dev.tensor([[1., 2., 3.], [4., 5., 6.]]).trace();
+//! let corner: Tensor<Rank2<2, 2>> = x.slice(s![.., 1..]);
+//! let gradients = corner.square().sum().backward();
+//! assert_eq!(gradients.get(&x).array(), [[0., 4., 6.], [0., 10., 12.]]);
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Make a tensor | [`ops::Create`], [`ops::Sample`], [`ops::Sequences`] |
+//! | Compute with one | [`Tensor`], [`s!`], [`einsum!`] |
+//! | Build and train a model | [`nn`], [`optim`], [`data`] |
+//! | Save and load | [`io`] |
+//!
+//! Whatever can fail on run-time sizes, indices, memory or a device has a `try_` form that returns
+//! an [`Error`]. The plain form panics with the same text, at the caller's line.
 #![forbid(unsafe_code)]
 
 // So that this crate's macros can name it from inside.

@@ -22,7 +22,7 @@ pub fn losses(path: &Path, losses: &[f32]) -> Outcome {
         .build_cartesian_2d(0..losses.len().max(1), 0.0..highest)?;
     chart
         .configure_mesh()
-        .max_light_lines(0)
+        .light_line_style(TRANSPARENT)
         .label_style(("sans-serif", 14))
         .x_desc("step")
         .y_desc("cross entropy")

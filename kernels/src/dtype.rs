@@ -68,6 +68,12 @@ impl DType {
         matches!(self, Self::F16 | Self::BF16)
     }
 
+    /// The type that arithmetic on this one is done in: `f32` for the halves, else itself.
+    #[inline]
+    pub const fn widened(self) -> Self {
+        if self.is_half() { Self::F32 } else { self }
+    }
+
     /// Whether this is a complex type.
     pub const fn is_complex(self) -> bool {
         matches!(self, Self::Complex32 | Self::Complex64)

@@ -1,7 +1,8 @@
-//! The operations, one family to a module.
-//!
-//! A typed method computes the output's type and calls a function on [`Var`](crate::autograd::Var)s
-//! beside it. That function is not generic: it launches a kernel and records the gradient rule.
+//! The functions, settings and traits of operations. Most operations are methods of
+//! [`Tensor`](crate::Tensor).
+
+// One family to a module. A typed method computes the output's type and calls a function on `Var`s
+// beside it. That function is not generic: it launches a kernel and records the gradient rule.
 
 pub(crate) mod attention;
 pub(crate) mod conv;

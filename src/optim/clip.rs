@@ -3,7 +3,6 @@
 use tensure_kernels::traits::Reduction;
 use tensure_macros::operation;
 
-use super::engine::state_type;
 use crate::autograd::{Gradients, Id};
 use crate::error::Result;
 use crate::nn::Module;
@@ -28,7 +27,7 @@ pub fn try_clip_grad_norm(
 ) -> Result<f64> {
     let found = found(gradients, module, limit)?;
     let norm_of = |(_, gradient): &(Id, RawTensor)| {
-        let wide = raw::cast(gradient, state_type(gradient.dtype()))?;
+        let wide = raw::cast(gradient, gradient.dtype().widened())?;
         let axes: Vec<_> = (0..wide.rank()).collect();
         RawTensor::dense(wide.device().reduce_axes(Reduction::Norm(2.0), wide.view()?, &axes)?, &[])
     };

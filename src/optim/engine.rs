@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
 use tensure_kernels::traits::{Step, Update};
-use tensure_kernels::{Buffer, DType, Sizes};
+use tensure_kernels::{Buffer, Sizes};
 
 use super::rules::Rule;
 use super::state::SavedState;
@@ -54,11 +54,6 @@ pub(super) fn not_negative(what: &str, value: f64) -> Result<()> {
         "{what} must be a finite number of at least 0, not {value}"
     );
     Ok(())
-}
-
-/// Halves are stepped in `f32`, and keep their state in it.
-pub(super) fn state_type(weight: DType) -> DType {
-    if weight.is_half() { DType::F32 } else { weight }
 }
 
 impl Engine {
@@ -113,7 +108,7 @@ impl Engine {
         parameter: &'a NamedParam,
         gradient: &RawTensor,
     ) -> Result<Prepared<'a>> {
-        let (dtype, len) = (state_type(gradient.dtype()), parameter.numel());
+        let (dtype, len) = (gradient.dtype().widened(), parameter.numel());
         if !self.states.contains_key(&parameter.slot.id) {
             let state = self.first_state(parameter, gradient)?;
             self.states.insert(parameter.slot.id, state);

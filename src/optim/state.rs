@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tensure_kernels::{Layout, Scalar, View};
 
-use super::engine::{Engine, State, state_type};
+use super::engine::{Engine, State};
 use crate::error::Result;
 use crate::nn::NamedParam;
 use crate::ops::elementwise::raw::cast;
@@ -61,7 +61,7 @@ impl Engine {
         gradient: &RawTensor,
     ) -> Result<State> {
         let (path, sizes) = (parameter.name().to_owned(), *gradient.sizes());
-        let (device, dtype) = (gradient.device(), state_type(gradient.dtype()));
+        let (device, dtype) = (gradient.device(), gradient.dtype().widened());
         let saved = self.loaded.get(&path);
         let buffer = |position: usize| match saved.map(|saved| &saved.tensors[position]) {
             Some(tensor) => {

@@ -318,11 +318,6 @@ impl Argument for Typed {
     }
 }
 
-/// The type that kernels compute in for elements of `dtype`: `Value` in OpenCL C.
-pub(super) fn value_type(dtype: DType) -> DType {
-    if dtype.is_half() { DType::F32 } else { dtype }
-}
-
 /// `scalar` as the `Stored` of `dtype`.
 pub(super) fn stored(scalar: Scalar, dtype: DType) -> Typed {
     Typed(scalar, dtype)
@@ -330,7 +325,7 @@ pub(super) fn stored(scalar: Scalar, dtype: DType) -> Typed {
 
 /// `scalar` as the `Value` of `dtype`.
 pub(super) fn value(scalar: Scalar, dtype: DType) -> Typed {
-    Typed(scalar, value_type(dtype))
+    Typed(scalar, dtype.widened())
 }
 
 /// `number` as the `Real` of `dtype`.

@@ -165,11 +165,7 @@ impl<'a> Attention<'a> {
         }
         let (found, wanted) = (saved.statistics.len(), self.statistics_len());
         ensure!(found == wanted, Shape, "expected {wanted} statistics, found {found}");
-        saved.statistics.expect_dtype(if self.dtype().is_half() {
-            DType::F32
-        } else {
-            self.dtype()
-        })
+        saved.statistics.expect_dtype(self.dtype().widened())
     }
 }
 

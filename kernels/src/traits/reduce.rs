@@ -5,7 +5,7 @@ mod rows;
 
 pub use plan::ReducePlan;
 pub use rows::{CrossEntropy, RowNorm, Scaling};
-pub(crate) use rows::{check_sort, float_rows, row_sizes, wide_float};
+pub(crate) use rows::{check_sort, float_rows, row_sizes};
 
 use super::SliceKernel;
 use crate::{Buffer, DType, Result, Scalar, View};

@@ -2,7 +2,7 @@
 
 use tensure_kernels::cpu::Cpu;
 use tensure_kernels::traits::Reduction;
-use tensure_kernels::{DType, Device, Float};
+use tensure_kernels::{Device, Float};
 use tensure_macros::operation;
 use tensure_shapes::{Axis, Const, ConstDim, Dim};
 
@@ -123,7 +123,7 @@ fn batch_norm(
 ) -> Result<(Var, Option<[RawTensor; 2]>)> {
     ensure!(eps >= 0.0, Argument, "eps must be at least 0, not {eps}");
     let (sizes, dtype) = (x.sizes(), x.dtype());
-    let wide = if dtype.is_half() { DType::F32 } else { dtype };
+    let wide = dtype.widened();
     let (x, spread) = (cast(x, wide)?, |vector: &Var| per_channel(&cast(vector, wide)?, sizes));
     let (weight, bias) = (spread(&affine[0])?, spread(&affine[1])?);
     let scale = |variance: &Var| {

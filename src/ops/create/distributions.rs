@@ -111,7 +111,7 @@ impl Law {
             Ok(RawTensor::new(buffer, layout))
         };
         let stored = |x| Scalar::Float(x).rounded_to(dtype).real();
-        let wide = if dtype == DType::F64 { dtype } else { DType::F32 };
+        let wide = dtype.widened();
         match self {
             Self::Uniform(low, high) => {
                 ensure!(

@@ -110,7 +110,7 @@ fn line(
     first: i64,
     len: usize,
 ) -> Result<RawTensor> {
-    let wide = if dtype == DType::F64 { dtype } else { DType::F32 };
+    let wide = dtype.widened();
     let steps = raw::binary(Function::Mul, count(device, wide, first, 1, &[len])?, step)?;
     raw::cast(&raw::binary(Function::Add, steps, origin)?, dtype)
 }

@@ -1,7 +1,7 @@
 //! Loops that change the element type.
 
 use super::run::Loop;
-use super::{Kernel, halves, widened};
+use super::{Kernel, halves};
 use crate::traits::MAX_OPERANDS;
 use crate::{Complex32, Complex64, DType, Element, Scalar, with_element};
 
@@ -21,7 +21,7 @@ pub(super) fn kernel(from: DType, to: DType) -> Kernel {
         (DType::F32, DType::BF16) => Some(|run| dispatch!(_ => run.unary(halves::narrow_bf16))),
         _ => None,
     };
-    let (from, to) = if direct.is_some() { (from, to) } else { (widened(from), widened(to)) };
+    let (from, to) = if direct.is_some() { (from, to) } else { (from.widened(), to.widened()) };
     let body = direct.unwrap_or_else(|| between(from, to));
     Kernel { body, inputs: [from; MAX_OPERANDS], output: to, takes_slices: true }
 }

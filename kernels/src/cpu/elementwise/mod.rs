@@ -35,7 +35,7 @@ impl ElementwiseKernel for Cpu {
             // Choosing computes nothing, so halves need no widening.
             Map::Value(Function::Choose) => Kernel::new(map, dtype, exact::choose(dtype)),
             _ => {
-                let wide = widened(dtype);
+                let wide = dtype.widened();
                 match floats::find(map, wide) {
                     Some(body) => {
                         Kernel { takes_slices: wide == DType::F64, ..Kernel::new(map, wide, body) }
@@ -54,10 +54,4 @@ impl Kernel {
         let inputs = std::array::from_fn(|index| map.operand_type(index, dtype));
         Self { body, inputs, output: map.result_type(dtype), takes_slices: true }
     }
-}
-
-/// The type that `dtype` is computed in.
-#[inline]
-fn widened(dtype: DType) -> DType {
-    if dtype.is_half() { DType::F32 } else { dtype }
 }

@@ -4,7 +4,7 @@
 //! for the keys and values. That costs two more products than one pass would, and needs no atomics.
 
 use super::OpenCl;
-use super::launch::{Argument, Binder, Define, Local, Longs, Source, real, value_type};
+use super::launch::{Argument, Binder, Define, Local, Longs, Source, real};
 use crate::traits::{
     Attention, AttentionGradients, AttentionKernel, AttentionSaved, AttentionSizes, MemoryKernel,
 };
@@ -26,7 +26,7 @@ impl AttentionKernel for OpenCl {
         let (dtype, sizes) = (attention.dtype(), attention.sizes);
         let result = self.allocate(dtype, attention.result.len())?;
         let statistics =
-            for_gradient.then(|| self.allocate(value_type(dtype), attention.statistics_len()));
+            for_gradient.then(|| self.allocate(dtype.widened(), attention.statistics_len()));
         let statistics = statistics.transpose()?;
         if result.is_empty() {
             return Ok((result, statistics));
@@ -160,7 +160,7 @@ impl<'a> Problem<'a> {
         rest: &[&dyn Argument],
     ) -> Result<()> {
         let (device, n) = (self.device, self.attention.sizes);
-        let (real_size, types) = (value_type(self.dtype()).size(), [self.dtype()]);
+        let (real_size, types) = (self.dtype().widened().size(), [self.dtype()]);
         if !device.is_gpu_style() {
             let kernel = device.kernel(&LANES, in_lanes, &types, &[])?;
             let room = (n.width + n.value_width).saturating_mul(2 * 16 * real_size);
@@ -194,13 +194,13 @@ impl<'a> Problem<'a> {
     /// The largest group for rows.cl that the device allows.
     fn row_group(&self) -> usize {
         let device = self.device;
-        let room = device.info().local_memory / (20 * value_type(self.dtype()).size());
+        let room = device.info().local_memory / (20 * self.dtype().widened().size());
         device.group_size(if device.is_gpu_style() { room.min(128) } else { 1 })
     }
 
     fn attend_one_at_a_time(&self, out: &Strided<'_>) -> Result<()> {
         let len = self.rows().saturating_mul(self.attention.sizes.keys);
-        let scores = self.device.allocate(value_type(self.dtype()), len)?;
+        let scores = self.device.allocate(self.dtype().widened(), len)?;
         let mut group = self.row_group();
         loop {
             let defines = [Define::Number("GROUP", group)];
@@ -214,7 +214,7 @@ impl<'a> Problem<'a> {
     }
 
     fn means(&self, result: View<'_>, upstream: View<'_>) -> Result<Buffer> {
-        let means = self.device.allocate(value_type(self.dtype()), self.rows())?;
+        let means = self.device.allocate(self.dtype().widened(), self.rows())?;
         let (views, defines) =
             ([result, upstream].map(Strided::of), [Define::Number("GROUP", self.row_group())]);
         let kernel = self.device.kernel(&ROWS, "attention_means", &[self.dtype()], &defines)?;

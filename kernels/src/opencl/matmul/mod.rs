@@ -10,7 +10,7 @@ mod thin;
 mod tiled;
 
 use super::OpenCl;
-use super::launch::{Source, value_type};
+use super::launch::Source;
 use crate::traits::{MatMulKernel, MemoryKernel, Product};
 use crate::{Buffer, DType, Result, View, ViewMut};
 use problem::{Matrices, Problem};
@@ -65,7 +65,7 @@ impl OpenCl {
         let (sizes, room) = (product.result().sizes(), target.layout.sizes());
         ensure!(sizes == room, Shape, "cannot write shape {sizes} into a region of shape {room}");
         ensure!(dtype != DType::Bool, DType, "cannot multiply matrices of {dtype}");
-        if target.buffer.dtype() != value_type(dtype) {
+        if target.buffer.dtype() != dtype.widened() {
             target.buffer.expect_dtype(dtype)?;
         }
         if target.layout.is_empty() {
@@ -97,7 +97,7 @@ impl OpenCl {
             Method::Dots => self.multiply_dots(problem),
             Method::Rows => self.multiply_rows(problem),
         };
-        let (splits, sum_type) = (self.splits(&problem, method), value_type(problem.dtype));
+        let (splits, sum_type) = (self.splits(&problem, method), problem.dtype.widened());
         let target_type = problem.target.buffer.dtype();
         if splits == 1 && !target_type.is_half() {
             return launch(&problem);

@@ -1,7 +1,7 @@
 //! The matrix product for CPU drivers: choosing its tile, and sharing the work between cores.
 
 use super::super::OpenCl;
-use super::super::launch::{Define, Local, Source, value_type};
+use super::super::launch::{Define, Local, Source};
 use super::Problem;
 use crate::Result;
 
@@ -17,7 +17,7 @@ const TASK: usize = 1 << 19;
 impl OpenCl {
     pub(super) fn multiply_packed(&self, problem: &Problem<'_>) -> Result<()> {
         let Problem { m, n, span, dtype, .. } = *problem;
-        let size = value_type(dtype).size();
+        let size = dtype.widened().size();
         // A row of the tile is two registers, and AVX-512 has the registers for more rows.
         let register = if self.info().vector_width >= 16 { 64 } else { 32 };
         let columns = (2 * register / size).min(32);

@@ -1,7 +1,7 @@
 //! Products with few rows, such as a vector by a matrix.
 
 use super::super::OpenCl;
-use super::super::launch::{Local, Source, value_type};
+use super::super::launch::{Local, Source};
 use super::Problem;
 use crate::Result;
 
@@ -16,7 +16,7 @@ impl OpenCl {
         if self.is_gpu_style() {
             let kernel = self.kernel(&THIN, "matmul_dots_grouped", &[dtype], &[])?;
             let items = kernel.group_size(64);
-            let sums = Local(items * value_type(dtype).size());
+            let sums = Local(items * dtype.widened().size());
             return kernel.run_groups(problem.jobs() * m * n, items, &[problem, &sums]);
         }
         let width = TASK.div_ceil(span).next_multiple_of(4);
@@ -32,7 +32,7 @@ impl OpenCl {
             return kernel.run(rows * n, &[problem, &(rows * n)]);
         }
         let kernel = self.kernel(&THIN, "matmul_rows", &[dtype], &[])?;
-        let size = value_type(dtype).size();
+        let size = dtype.widened().size();
         // Long runs suit the prefetcher, so columns are cut only as far as the cores need.
         let cuts =
             self.info().compute_units.div_ceil(rows).min(n.saturating_mul(span) / TASK).max(1);

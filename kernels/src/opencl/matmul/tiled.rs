@@ -1,7 +1,7 @@
 //! The matrix product for GPUs: choosing its tile.
 
 use super::super::OpenCl;
-use super::super::launch::{Define, Source, value_type};
+use super::super::launch::{Define, Source};
 use super::Problem;
 use crate::Result;
 
@@ -16,7 +16,7 @@ const TILES: [(usize, usize); 6] = [(16, 2), (16, 1), (8, 1), (4, 1), (2, 1), (1
 impl OpenCl {
     pub(super) fn multiply_tiled(&self, problem: &Problem<'_>) -> Result<()> {
         let (Problem { m, n, dtype, .. }, info) = (*problem, self.info());
-        let size = value_type(dtype).size();
+        let size = dtype.widened().size();
         for (side, blocks) in TILES {
             let (items, tile) = (side * side, 4 * blocks * side);
             let groups = problem.jobs() * m.div_ceil(tile) * n.div_ceil(tile);

@@ -4,7 +4,7 @@
 use super::super::OpenCl;
 use super::super::launch::{Argument, Define, Local, Source, real, value};
 use super::VECTOR;
-use crate::traits::{MemoryKernel, ReducePlan, Reduction, wide_float};
+use crate::traits::{MemoryKernel, ReducePlan, Reduction};
 use crate::{Buffer, DType, Layout, Result, Scalar};
 
 static AXES: Source = source!("axes.cl");
@@ -71,7 +71,7 @@ struct Stage<'a> {
 
 pub fn reduce(device: &OpenCl, plan: &ReducePlan<'_>) -> Result<Buffer> {
     let &ReducePlan { op, source, result, kept, reduced, repeats } = plan;
-    let (wide, count) = (wide_float(source.dtype()), reduced.len() as f64);
+    let (wide, count) = (source.dtype().widened(), reduced.len() as f64);
     let sum = Stage {
         source,
         kept,

@@ -2,7 +2,7 @@
 
 use super::super::OpenCl;
 use super::super::launch::Source;
-use crate::traits::{MemoryKernel, Reduction, check_sort, row_sizes, wide_float};
+use crate::traits::{MemoryKernel, Reduction, check_sort, row_sizes};
 use crate::{Buffer, DType, Layout, Result, View};
 
 static SCAN: Source = source!("scan.cl");
@@ -18,7 +18,7 @@ pub fn cumsum(device: &OpenCl, source: View<'_>) -> Result<Buffer> {
         return Ok(out);
     }
     let piece = if device.is_gpu_style() { 32 } else { 256 };
-    let (pieces, total) = (len.div_ceil(piece), wide_float(result));
+    let (pieces, total) = (len.div_ceil(piece), result.widened());
     let kernel = |name| device.kernel(&SCAN, name, &[source.dtype(), total, result], &[]);
     let mut earlier = None;
     if pieces > 1 {

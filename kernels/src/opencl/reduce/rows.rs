@@ -5,7 +5,6 @@ use super::super::launch::{Argument, Binder, Fault, Local, Source, real};
 use super::VECTOR;
 use crate::traits::{
     CrossEntropy, MemoryKernel, ReduceKernel, ReducePlan, RowNorm, SliceKernel, float_rows,
-    wide_float,
 };
 use crate::{Buffer, DType, Layout, Result, Scalar, View, ViewMut};
 
@@ -70,7 +69,7 @@ impl<'a> Teams<'a> {
 
     /// Room for two `Real`s for each row.
     fn allocate_pairs(self) -> Result<Buffer> {
-        self.device.allocate(wide_float(self.dtype), self.rows.saturating_mul(2))
+        self.device.allocate(self.dtype.widened(), self.rows.saturating_mul(2))
     }
 
     /// Launches a kernel whose parameters start with `ROWS`.
@@ -88,7 +87,7 @@ impl<'a> Teams<'a> {
         let group = kernel.group_size(if device.is_gpu_style() { 256 } else { 1 });
         let lanes = len.div_ceil(4).next_power_of_two().min(group);
         let teams: &[&dyn Argument] =
-            &[&[rows, len], &(lanes as i32), &Local(group * wide_float(dtype).size())];
+            &[&[rows, len], &(lanes as i32), &Local(group * dtype.widened().size())];
         kernel.run_groups(rows.div_ceil(group / lanes), group, &[teams, rest].concat())
     }
 }
@@ -137,7 +136,7 @@ impl Argument for CrossEntropy<'_> {
 
 pub fn entropy(device: &OpenCl, loss: &CrossEntropy<'_>) -> Result<(Buffer, Buffer)> {
     let teams = Teams::new(device, loss.logits, loss.logits)?;
-    let (dtype, wide) = (teams.dtype, wide_float(teams.dtype));
+    let (dtype, wide) = (teams.dtype, teams.dtype.widened());
     let forward = |outs: [Option<&Buffer>; 2]| {
         teams.run(&SOFTMAX, "entropy_forward", &[loss, &outs, &Fault("cross_entropy", "label")])
     };

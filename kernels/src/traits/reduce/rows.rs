@@ -27,12 +27,6 @@ pub(crate) fn check_sort(source: View<'_>, count: usize) -> Result<(usize, usize
     Ok((rows, len))
 }
 
-/// The type in which floats of this type are computed.
-#[inline]
-pub(crate) fn wide_float(dtype: DType) -> DType {
-    if dtype.is_half() { DType::F32 } else { dtype }
-}
-
 #[inline]
 fn expect(view: View<'_>, what: &str, sizes: &[usize], dtype: DType) -> Result<()> {
     let found = view.layout().sizes();
@@ -137,7 +131,7 @@ impl<'a> CrossEntropy<'a> {
 
     /// Checks the other arguments of the gradient.
     pub(crate) fn check_backward(&self, divisor: &crate::Buffer, upstream: View<'_>) -> Result<()> {
-        divisor.expect_dtype(wide_float(self.logits.dtype()))?;
+        divisor.expect_dtype(self.logits.dtype().widened())?;
         ensure!(divisor.len() == 1, Shape, "expected one divisor, found {}", divisor.len());
         expect(upstream, "a gradient", self.labels.layout().sizes(), self.logits.dtype())
     }
