@@ -9,11 +9,13 @@ use ndarray::linalg::general_mat_mul;
 mod bits;
 
 fn main() {
-    let matrix = |seed| Array2::from_shape_fn((1024, 1024), |(i, j)| bits::value(seed, 1024 * i + j));
+    let matrix =
+        |seed| Array2::from_shape_fn((1024, 1024), |(i, j)| bits::value(seed, 1024 * i + j));
     let (a, b, mut product) = (matrix(1), matrix(2), Array2::zeros((1024, 1024)));
     println!("[\"matmul\"]");
     for line in std::io::stdin().lines().map_while(Result::ok) {
-        let seconds = line.split_once(' ').and_then(|(_, seconds)| seconds.parse().ok()).expect("seconds");
+        let seconds =
+            line.split_once(' ').and_then(|(_, seconds)| seconds.parse().ok()).expect("seconds");
         let (start, mut samples) = (Instant::now(), Vec::new());
         while samples.len() < 3 || start.elapsed().as_secs_f64() < seconds {
             let before = Instant::now();
