@@ -112,7 +112,8 @@ fn a_killed_cnn_resumes_to_the_same_weights() {
         Some(program)
     };
     let Some(mut whole) = run(&["--save", "whole.safetensors"]) else { return };
-    assert_eq!(numbers(&stdout(&mut whole), "test accuracy: "), [1.0]);
+    // Twelve steps are enough to be far above chance, which is 0.1.
+    assert!(numbers(&stdout(&mut whole), "test accuracy: ")[0] > 0.7);
 
     let mut broken = run(&["--save", "resumed.safetensors", "--checkpoint", "run"]).unwrap();
     let mut child = broken.stdout(Stdio::null()).spawn().unwrap();

@@ -114,6 +114,14 @@ fn overlapping_gradients_add_up<D: Device>(dev: &D) {
 
     let rows = x.broadcast::<Rank2<4, 3>, _>().slice(s![..2, ..]);
     assert_eq!(rows.backward_with(&dev.ones()).get(&x).array(), [2., 2., 2.]);
+
+    let x = dev.tensor([[1f32, 2.], [3., 4.]]).trace();
+    let joined = (&x, &x).concat_along(Axis::<1>);
+    assert_eq!(joined.backward_with(&dev.arange()).get(&x).array(), [[2., 4.], [10., 12.]]);
+
+    let x = dev.tensor([1f32, 2.]).trace();
+    let tiled = x.repeat(Axis::<0>, Const::<2>);
+    assert_eq!(tiled.backward_with(&dev.tensor([1., 2., 3., 4.])).get(&x).array(), [4., 6.]);
 }
 
 fn scalars<D: Device>(dev: &D) {
