@@ -91,7 +91,8 @@ impl Options {
         let [training, test] = data::load(dev, self.data.as_deref())?;
         let mut loader = Loader::new(training, Batch(128)).shuffled(self.seed);
         let steps = self.epochs.saturating_mul(loader.len()) as u64;
-        let mut optimizer = AdamW::new(1e-3).schedule(Schedule::cosine(steps, 0.1));
+        let mut optimizer = AdamW::new(3e-3)
+            .schedule(Schedule::cosine(steps - steps / 20, 0.0).warm_up(steps / 20));
         let mut losses = Vec::<f32>::new();
         if let Some(path) = &self.checkpoint
             && Checkpoint::resume(
