@@ -45,6 +45,9 @@ pub mod io;
 
 pub mod data;
 
+#[cfg(feature = "models")]
+pub mod models;
+
 pub use autograd::{Gradients, no_grad};
 pub use error::{Error, ErrorKind, Result};
 pub use ops::{
@@ -112,4 +115,7 @@ mod manual {
 
     #[cfg(feature = "opencl")]
     pages!(Devices "../docs/devices.md");
+
+    #[cfg(feature = "models")]
+    pages!(Models "../docs/models.md");
 }

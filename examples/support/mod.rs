@@ -1,4 +1,4 @@
-//! What the training examples share: choosing a device, a progress bar, and ending with an error.
+//! What the examples share: choosing a device, a progress bar, and ending with an error.
 
 use std::process::ExitCode;
 
@@ -38,6 +38,7 @@ pub trait Program {
 }
 
 /// A bar of `steps` steps on standard error, shown only on a terminal.
+#[allow(dead_code, reason = "not every example has steps")]
 pub fn progress(label: String, steps: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{prefix} {bar:30} {pos}/{len} {msg} ({eta} left)")
         .expect("a valid template");

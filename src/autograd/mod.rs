@@ -14,5 +14,5 @@ pub(crate) use backward::{Inputs, backward};
 pub(crate) use ghost::{Ghost, Id};
 pub use gradients::Gradients;
 pub use mode::no_grad;
-pub(crate) use mode::{is_recording, is_replaying, isolated, replay, with_recording};
+pub(crate) use mode::{is_recording, is_replaying, isolated, replay, with_flag, with_recording};
 pub(crate) use var::Var;

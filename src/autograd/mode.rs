@@ -49,7 +49,11 @@ pub(crate) fn isolated<T>(body: impl FnOnce() -> T) -> T {
 }
 
 /// Sets a flag for the length of `body`, even if that panics.
-fn with_flag<T>(flag: &'static LocalKey<Cell<bool>>, value: bool, body: impl FnOnce() -> T) -> T {
+pub(crate) fn with_flag<T>(
+    flag: &'static LocalKey<Cell<bool>>,
+    value: bool,
+    body: impl FnOnce() -> T,
+) -> T {
     struct Restore(&'static LocalKey<Cell<bool>>, bool);
     impl Drop for Restore {
         fn drop(&mut self) {

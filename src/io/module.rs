@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use tensure_kernels::ErrorKind;
+use tensure_kernels::{DType, ErrorKind};
 
 use super::StateDict;
 use super::entry::host_bytes;
 use crate::error::{Error, Result};
-use crate::nn::{Module, NamedParam, Slot, named_slots};
+use crate::nn::{Module, NamedParam, Role, Slot, named_slots};
 use crate::raw::RawTensor;
 
 /// Saving and loading, which every [`Module`] has.
@@ -78,6 +78,7 @@ pub struct LoadOptions {
     allow_missing: bool,
     allow_unexpected: bool,
     convert_types: bool,
+    keep_half: bool,
 }
 
 impl LoadOptions {
@@ -100,6 +101,21 @@ impl LoadOptions {
     pub fn convert_types(self) -> Self {
         Self { convert_types: true, ..self }
     }
+
+    /// Leaves `f16` and `bf16` matrices and filters in that type, where they are frozen parameters of
+    /// a wider one. They are widened at each use, and for good once they are trained. It implies
+    /// [`convert_types`](Self::convert_types).
+    pub fn keep_half(self) -> Self {
+        Self { keep_half: true, ..self.convert_types() }
+    }
+
+    /// The type in which a module holds values that come as `found`.
+    fn held_type(self, named: &NamedParam, found: DType) -> DType {
+        let frozen = named.slot.role == Role::Parameter && !named.is_trainable();
+        let narrower = found.is_half() && !named.dtype().is_half();
+        let kept = self.keep_half && frozen && narrower && named.sizes().len() > 1;
+        if kept { found } else { named.dtype() }
+    }
 }
 
 /// What a load passed over, as its [`LoadOptions`] allowed.
@@ -115,7 +131,9 @@ pub struct LoadReport {
 fn gather(slots: Vec<NamedParam>) -> Result<StateDict> {
     all_paths(&slots)?;
     let mut state = StateDict::new();
-    slots.into_iter().for_each(|named| state.insert_raw(named.name, named.slot.values()));
+    for named in slots {
+        state.insert_raw(named.name, named.slot.try_values()?);
+    }
     Ok(state)
 }
 
@@ -146,10 +164,12 @@ impl Staged {
 
         let mut values = Vec::new();
         for named in order {
-            let current = named.slot.values();
+            let current = named.slot.held();
             let read = |path| {
                 let entry = state.entry(path)?;
-                entry.named(path, |entry| entry.read_as(current.dtype(), current.device()))
+                entry.named(path, |entry| {
+                    entry.read_as(options.held_type(named, entry.dtype()?), current.device())
+                })
             };
             let mut present = paths(named).filter(|path| state.contains(path));
             let Some(first) = present.next() else { continue };
@@ -192,7 +212,7 @@ fn compare(slots: &[NamedParam], state: &StateDict, options: LoadOptions) -> Res
         faults.push((ErrorKind::Argument, format!("unexpected: `{names}`")));
     }
     for named in slots {
-        let current = named.slot.values();
+        let current = named.slot.held();
         for (path, entry) in paths(named).filter_map(|path| state.entries.get_key_value(path)) {
             let mut differs = |kind, found: &dyn ToString, wanted: &dyn ToString, advice| {
                 let (found, wanted) = (found.to_string(), wanted.to_string());
@@ -206,13 +226,8 @@ fn compare(slots: &[NamedParam], state: &StateDict, options: LoadOptions) -> Res
                     if sizes != current.sizes() {
                         differs(ErrorKind::Shape, sizes, current.sizes(), "");
                     }
-                    if dtype != current.dtype() && !options.convert_types {
-                        differs(
-                            ErrorKind::DType,
-                            &dtype,
-                            &current.dtype(),
-                            "; see `convert_types`",
-                        );
+                    if dtype != named.dtype() && !options.convert_types {
+                        differs(ErrorKind::DType, &dtype, &named.dtype(), "; see `convert_types`");
                     }
                 }
                 Err(error) => faults.push((error.kind(), format!("`{path}`: {error}"))),

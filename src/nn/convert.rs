@@ -79,15 +79,16 @@ impl Conversion {
         fits: fn(&AnyDevice) -> bool,
     ) -> Result<Handle> {
         if let Some(slot) = self.done.get(&source.slot.id) {
-            let values = slot.values();
             ensure!(
-                values.dtype() == dtype && fits(values.device()),
+                slot.dtype == dtype && fits(slot.held().device()),
                 Argument,
                 "tied parameters would get different types"
             );
             return Ok(Handle::on(slot.clone()));
         }
-        let handle = source.like(self.convert(&source.slot.values(), dtype, fits)?);
+        let held = source.slot.held();
+        let held_type = if dtype == source.slot.dtype { held.dtype() } else { dtype };
+        let handle = source.like(dtype, self.convert(&held, held_type, fits)?);
         self.done.insert(source.slot.id, handle.slot.clone());
         Ok(handle)
     }

@@ -32,7 +32,7 @@ pub(crate) fn named_slots<M: Module + ?Sized>(module: &M) -> Vec<NamedParam> {
         match all.get_mut(position) {
             Some(first) => first.aliases.push(path.into()),
             None => {
-                let sizes = *slot.values().sizes();
+                let sizes = *slot.held().sizes();
                 all.push(NamedParam {
                     name: path.into(),
                     aliases: Vec::new(),
@@ -63,7 +63,13 @@ impl NamedParam {
 
     /// The element type.
     pub fn dtype(&self) -> DType {
-        self.slot.values().dtype()
+        self.slot.dtype
+    }
+
+    /// The type that its values are held in, which after a load with
+    /// [`keep_half`](crate::io::LoadOptions::keep_half) can be narrower than [`dtype`](Self::dtype).
+    pub fn held_dtype(&self) -> DType {
+        self.slot.held().dtype()
     }
 
     /// Whether it is tracked and optimised.
@@ -79,7 +85,7 @@ impl NamedParam {
     /// Its values, under the types that they have. The result also finds its gradient.
     #[operation]
     pub fn try_tensor<S: Shape, E: Element, D: Device>(&self) -> Result<Tensor<S, E, D>> {
-        let (name, var) = (&self.name, self.slot.var());
+        let (name, var) = (&self.name, self.slot.var()?);
         ensure!(var.dtype() == E::DTYPE, DType, "`{name}` holds {}, not {}", var.dtype(), E::DTYPE);
         ensure!(D::recover(var.device()).is_some(), Device, "`{name}` is on {:?}", var.device());
         Tensor::checked(var)

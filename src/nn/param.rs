@@ -12,7 +12,7 @@ use tensure_shapes::Shape;
 use super::slot::{Handle, Role};
 use super::{Conversion, FromModule, Module, Visitor, WithDevice, WithDtype};
 use crate::autograd::Var;
-use crate::error::Result;
+use crate::error::{Result, or_panic};
 use crate::tensor::{GhostTensor, HasGhost, Tensor, Types};
 
 /// A tensor that an optimizer changes. It is tracked until it is [frozen](Module::freeze).
@@ -85,6 +85,11 @@ impl<S: Shape, E: Float, D: Device> Param<S, E, D> {
         Self { handle: Handle::on(self.handle.slot.clone()), types: PhantomData }
     }
 
+    /// The values in the type that they are held in, for a layer that widens only a part at a time.
+    pub(crate) fn held_var(&self) -> Result<Var> {
+        self.handle.slot.held_var()
+    }
+
     /// Whether the two are one parameter.
     pub fn is_tied_to(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.handle.slot, &other.handle.slot)
@@ -127,12 +132,17 @@ macro_rules! holders {
             }
 
             pub(crate) fn var(&self) -> Var {
+                or_panic(self.try_var())
+            }
+
+            /// It can fail only for want of memory to widen a half-precision weight in.
+            pub(crate) fn try_var(&self) -> Result<Var> {
                 self.handle.slot.var()
             }
 
             /// The shape.
             pub fn shape(&self) -> S {
-                self.tensor().shape()
+                S::from_sizes(self.handle.slot.held().sizes()).expect("the sizes fit the type")
             }
         }
 
@@ -144,8 +154,8 @@ macro_rules! holders {
 
         impl<S, E, D> fmt::Debug for $holder<S, E, D> {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                let values = self.handle.slot.values();
-                write!(f, "{}(shape={}, dtype={})", stringify!($holder), values.sizes(), values.dtype())
+                let sizes = *self.handle.slot.held().sizes();
+                write!(f, "{}(shape={sizes}, dtype={})", stringify!($holder), self.handle.slot.dtype)
             }
         }
 

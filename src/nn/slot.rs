@@ -5,8 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard, Weak};
 
+use tensure_kernels::DType;
+
 use crate::autograd::{Id, Var};
-use crate::error::Result;
+use crate::error::{Result, or_panic};
+use crate::ops::elementwise::raw::cast;
 use crate::raw::RawTensor;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +24,8 @@ pub(crate) enum Role {
 pub(crate) struct Slot {
     pub id: Id,
     pub role: Role,
+    /// The type that operations see. A frozen parameter's values can be held in a narrower one.
+    pub dtype: DType,
     values: RwLock<RawTensor>,
     trainable: AtomicBool,
     /// Counts the writes.
@@ -32,7 +37,8 @@ pub(crate) struct Slot {
 }
 
 impl Slot {
-    pub fn values(&self) -> RawTensor {
+    /// The values in the type that they are held in.
+    pub fn held(&self) -> RawTensor {
         // Tested first, so that threads that share a model do not fight over the cache line.
         if !self.used.load(Relaxed) {
             self.used.store(true, Relaxed);
@@ -40,9 +46,42 @@ impl Slot {
         self.values.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
+    /// The values, widened if they are held in a narrower type.
+    pub fn try_values(&self) -> Result<RawTensor> {
+        let held = self.held();
+        if held.dtype() == self.dtype { Ok(held) } else { cast(&held, self.dtype) }
+    }
+
+    /// [`try_values`](Self::try_values), which can fail only for want of memory to widen them in.
+    pub fn values(&self) -> RawTensor {
+        or_panic(self.try_values())
+    }
+
+    /// The values as an operation's input, tracked unless frozen, and perhaps in a narrower type.
+    pub fn held_var(&self) -> Result<Var> {
+        let (mut held, trainable) = (self.held(), self.is_trainable());
+        if trainable && held.dtype() != self.dtype {
+            held = self.widened()?.clone();
+        }
+        Ok(Var::leaf(held, self.id, trainable))
+    }
+
     /// The values as an operation's input: tracked unless frozen.
-    pub fn var(&self) -> Var {
-        Var::leaf(self.values(), self.id, self.is_trainable())
+    pub fn var(&self) -> Result<Var> {
+        let held = self.held_var()?;
+        if held.dtype() == self.dtype {
+            return Ok(held);
+        }
+        Ok(Var::leaf(cast(&held, self.dtype)?, self.id, false))
+    }
+
+    /// [`write`](Self::write), with the values in their full type from now on, as training needs.
+    pub fn widened(&self) -> Result<RwLockWriteGuard<'_, RawTensor>> {
+        let mut values = self.write();
+        if values.dtype() != self.dtype {
+            *values = cast(&values, self.dtype)?;
+        }
+        Ok(values)
     }
 
     pub fn write(&self) -> RwLockWriteGuard<'_, RawTensor> {
@@ -81,9 +120,14 @@ pub(super) struct Handle {
 
 impl Handle {
     pub fn new(values: RawTensor, role: Role, trainable: bool) -> Self {
+        Self::typed(values.dtype(), values, role, trainable)
+    }
+
+    fn typed(dtype: DType, values: RawTensor, role: Role, trainable: bool) -> Self {
         Self::on(Arc::new(Slot {
             id: Id::fresh(),
             role,
+            dtype,
             values: RwLock::new(values),
             trainable: trainable.into(),
             version: 0.into(),
@@ -97,9 +141,13 @@ impl Handle {
         Self { seat: slot.seats.fetch_add(1, Relaxed), slot }
     }
 
-    /// A new slot like this one, with these values.
-    pub fn like(&self, values: RawTensor) -> Self {
-        Self::new(values, self.slot.role, self.slot.is_trainable())
+    /// A new slot like this one, with these values for this type.
+    pub fn like(&self, dtype: DType, values: RawTensor) -> Self {
+        Self::typed(dtype, values, self.slot.role, self.slot.is_trainable())
+    }
+
+    fn copy(&self) -> Self {
+        self.like(self.slot.dtype, self.slot.held())
     }
 }
 
@@ -124,7 +172,7 @@ impl Clone for Handle {
     fn clone(&self) -> Self {
         let (source, source_version) = (self.slot.id, self.slot.version.load(Relaxed));
         if self.slot.seats.load(Relaxed) == 1 {
-            return self.like(self.slot.values());
+            return self.copy();
         }
         OPEN_COPIES.with_borrow_mut(|open| {
             let untouched =
@@ -137,7 +185,7 @@ impl Clone for Handle {
                 entry.seats_taken.push(self.seat);
                 return Self::on(copy);
             }
-            let first = self.like(self.slot.values());
+            let first = self.copy();
             let copy = Arc::downgrade(&first.slot);
             open.retain(|entry| entry.source != source && entry.copy.strong_count() > 0);
             open.push(OpenCopy { source, source_version, seats_taken: vec![self.seat], copy });

@@ -113,7 +113,7 @@ impl Engine {
             let state = self.first_state(parameter, gradient)?;
             self.states.insert(parameter.slot.id, state);
         }
-        let mut weight = parameter.slot.write();
+        let mut weight = parameter.slot.widened()?;
         let in_place =
             weight.dtype() == dtype && weight.is_compact() && weight.unique_mut().is_some();
         let copies = if in_place {

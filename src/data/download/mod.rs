@@ -119,12 +119,17 @@ impl Download {
         self.run(|address| {
             let folder = self.cache.clone().map_or_else(cache::default_folder, Ok)?;
             let path = cache::path_in(&folder, address);
-            self.fetch_unless_present(address, &path).map(|()| path)
+            self.fetch_unless_present(address, &path).and_then(expect_found).map(|()| path)
         })
     }
 
     /// [`cached`](Self::cached), at a path of your choice, whose folders are made if need be.
     pub fn save_as(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.run(|address| self.fetch_unless_present(address, path.as_ref()).and_then(expect_found))
+    }
+
+    /// [`save_as`](Self::save_as), giving `false` in place of an error if the server answers 404.
+    pub fn save_if_found(&self, path: impl AsRef<Path>) -> Result<bool> {
         self.run(|address| self.fetch_unless_present(address, path.as_ref()))
     }
 
@@ -141,10 +146,10 @@ impl Download {
         })
     }
 
-    fn fetch_unless_present(&self, address: &Address, path: &Path) -> Result<()> {
+    fn fetch_unless_present(&self, address: &Address, path: &Path) -> Result<bool> {
         // Before anything is written, so that a read-only cache works.
         if self.is_present(path)? {
-            return Ok(());
+            return Ok(true);
         }
         let fault = if path.exists() { "has another SHA-256" } else { "does not exist" };
         ensure!(!self.offline, Io, "downloads are off, and {} {fault}", path.display());
@@ -152,7 +157,7 @@ impl Download {
             in_file(folder, || std::fs::create_dir_all(folder).map_err(io_error))?;
         }
         let _lock = Lock::wait_for(path, self.progress);
-        if self.is_present(path)? { Ok(()) } else { transfer::fetch(self, address, path) }
+        if self.is_present(path)? { Ok(true) } else { transfer::fetch(self, address, path) }
     }
 
     fn is_present(&self, path: &Path) -> Result<bool> {
@@ -161,6 +166,11 @@ impl Download {
             _ => Ok(path.is_file()),
         }
     }
+}
+
+fn expect_found(found: bool) -> Result<()> {
+    ensure!(found, Io, "the server answered 404 Not Found");
+    Ok(())
 }
 
 /// Leaves out the token, and the parts of the address that can hold a secret.

@@ -28,6 +28,8 @@ enum Failure {
     Lasting(Error),
     /// Another attempt may work, after at least this wait.
     Passing(Error, Duration),
+    /// The server has no such file.
+    Missing,
     /// Nothing marked the end of the body, which had this SHA-256.
     Unconfirmed(String),
 }
@@ -65,13 +67,14 @@ impl From<ureq::Error> for Failure {
     }
 }
 
-/// Makes `path` hold the whole file, or leaves it as it was.
-pub(super) fn fetch(download: &Download, address: &Address, path: &Path) -> Result<()> {
+/// Makes `path` hold the whole file, or leaves it as it was. False means status 404.
+pub(super) fn fetch(download: &Download, address: &Address, path: &Path) -> Result<bool> {
     let mut transfer = Transfer { download, address, agent: agent(download), unconfirmed: None };
     let (mut retries, mut wait) = (0, download.retry_wait.min(MAX_WAIT));
     loop {
         let (error, least) = match transfer.attempt(path) {
-            Ok(()) => return Ok(()),
+            Ok(()) => return Ok(true),
+            Err(Failure::Missing) => return Ok(false),
             Err(Failure::Lasting(error)) => return Err(error),
             Err(Failure::Passing(error, least)) => (error, least),
             Err(Failure::Unconfirmed(hash)) => {
@@ -159,6 +162,7 @@ impl Transfer<'_> {
             let refusal = || error!(Io, "the server answered {}", response.status());
             match (response.status().as_u16(), field(header::LOCATION)) {
                 (200, _) => return Ok(response),
+                (404, _) => return Err(Failure::Missing),
                 (301..=303 | 307 | 308, Some(to)) => address = self.redirect(&address, &to)?,
                 (408 | 429 | 500 | 502..=504, _) => {
                     let asked = field(header::RETRY_AFTER).and_then(|text| text.parse().ok());
@@ -192,6 +196,7 @@ impl Transfer<'_> {
         let coding = response.headers().get(header::TRANSFER_ENCODING);
         let chunked = coding.is_some_and(|name| name.as_bytes().eq_ignore_ascii_case(b"chunked"));
         let length = response.body().content_length();
+        let delimited = chunked || length.is_some();
         let bar = self.progress_bar(length);
         let mut body = response.into_body().into_reader();
         let (mut hash, mut received, mut buffer) = (Sha256::new(), 0, vec![0; 1 << 16]);
@@ -205,14 +210,16 @@ impl Transfer<'_> {
             if let Err(cause) = file.write_all(bytes) {
                 return Ok(Err(cause));
             }
-            hash.update(bytes);
+            if self.download.sha256.is_some() || !delimited {
+                hash.update(bytes);
+            }
             received += bytes.len() as u64;
             bar.set_position(received);
         }
         if length.is_some_and(|length| length != received) {
             return Err(broken_off(io::ErrorKind::UnexpectedEof.into(), received));
         }
-        self.check(hex(hash), received, chunked || length.is_some()).map(Ok)
+        self.check(hex(hash), received, delimited).map(Ok)
     }
 
     /// A body that is not `delimited` ends with its connection, just as a broken one does. It is

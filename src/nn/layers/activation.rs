@@ -53,6 +53,15 @@ pub enum Activation {
     Sigmoid,
 }
 
+impl<S: Shape, E: Float, D: Device> Forward<Tensor<S, E, D>> for Activation {
+    type Output = Tensor<S, E, D>;
+
+    #[operation("Activation")]
+    fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
+        self.apply(input.var.clone()).map(Tensor::wrap)
+    }
+}
+
 impl Activation {
     pub(super) fn apply(self, x: Var) -> Result<Var> {
         let function = match self {

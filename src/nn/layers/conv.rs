@@ -120,7 +120,7 @@ macro_rules! layers {
 
             #[operation($label)]
             fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
-                let (weight, bias) = (self.weight.var(), self.bias.as_ref().map(Param::var));
+                let (weight, bias) = (self.weight.try_var()?, self.bias.as_ref().map(Param::var));
                 convolve(ConvDirection::$direction, $axes, &input.var, &weight, bias.as_ref(), &self.settings.values()).map(Tensor::wrap)
             }
         }

@@ -5,9 +5,11 @@ use tensure_kernels::{Device, Float};
 use tensure_macros::operation;
 use tensure_shapes::{Axis, Const, ConstDim, Dim, Shape, UnflattenShape};
 
+use super::init;
 use crate::error::Result;
 use crate::nn::{Forward, Module, Param};
-use crate::ops::Sample;
+use crate::ops::elementwise::cast;
+use crate::ops::indexing::index_select;
 use crate::tensor::Tensor;
 
 /// Turns each index below `COUNT` into a learned vector of `WIDTH`.
@@ -44,7 +46,7 @@ impl<Count: Dim, Width: Dim, E: Float, D: Device> EmbeddingOf<Count, Width, E, D
     /// [`new`](Self::new) with the sizes as values.
     #[operation("Embedding::with_sizes")]
     pub fn try_with_sizes(dev: &D, count: Count, width: Width) -> Result<Self> {
-        Ok(Self { weight: Param::new(&dev.try_sample_normal_like((count, width))?) })
+        Ok(Self { weight: init::normal(dev, (count, width))? })
     }
 }
 
@@ -57,6 +59,6 @@ where
 
     #[operation("Embedding")]
     fn try_forward(&self, input: &Tensor<S, i64, D>) -> Result<Self::Output> {
-        self.weight.tensor().try_index_select(Axis::<0>, input)
+        cast(&index_select(&self.weight.held_var()?, 0, &input.var)?, E::DTYPE).map(Tensor::wrap)
     }
 }

@@ -1,11 +1,47 @@
 //! PyTorch's ways to start a parameter.
 
+use std::cell::Cell;
+
 use tensure_kernels::{Device, Float, Scalar};
 use tensure_shapes::Shape;
 
+use crate::autograd::with_flag;
 use crate::error::Result;
 use crate::nn::Param;
 use crate::ops::{Create, Sample, Uniform};
+use crate::tensor::Tensor;
+
+thread_local! {
+    static SKIPPING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `build`, in which this thread's layers give their random weights no memory and draw no
+/// numbers. Those weights read as zero. Use it for a model that is about to be loaded.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let dev = Cpu::default();
+/// let terabytes = tensure::nn::without_init(|| Linear::<1_000_000, 1_000_000>::new(&dev));
+/// assert_eq!(terabytes.weight.tensor().select(Axis::<0>, 7).sum().item(), 0.);
+/// ```
+pub fn without_init<T>(build: impl FnOnce() -> T) -> T {
+    with_flag(&SKIPPING, true, build)
+}
+
+fn random<S: Shape, E: Float, D: Device>(
+    dev: &D,
+    shape: S,
+    sample: impl FnOnce() -> Result<Tensor<S, E, D>>,
+) -> Result<Param<S, E, D>> {
+    let values =
+        if SKIPPING.get() { dev.try_zeros::<(), E>()?.try_expand(shape) } else { sample() };
+    Ok(Param::new(&values?))
+}
+
+/// Standard normal.
+pub fn normal<S: Shape, E: Float, D: Device>(dev: &D, shape: S) -> Result<Param<S, E, D>> {
+    random(dev, shape, || dev.try_sample_normal_like(shape))
+}
 
 /// Uniform within ±1/√`fan_in`, which keeps the scale of a sum of `fan_in` terms.
 pub fn by_fan_in<S: Shape, E: Float, D: Device>(
@@ -22,7 +58,7 @@ pub fn within<S: Shape, E: Float, D: Device>(
     shape: S,
     bound: f64,
 ) -> Result<Param<S, E, D>> {
-    Ok(Param::new(&dev.try_sample_like(shape, Uniform::new(-bound, bound))?))
+    random(dev, shape, || dev.try_sample_like(shape, Uniform::new(-bound, bound)))
 }
 
 pub fn constant<S: Shape, E: Float, D: Device>(

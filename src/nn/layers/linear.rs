@@ -9,6 +9,7 @@ use super::init;
 use crate::autograd::Var;
 use crate::error::Result;
 use crate::nn::{Forward, Module, Param};
+use crate::ops::elementwise::cast;
 use crate::ops::matmul::matmul;
 use crate::ops::view;
 use crate::tensor::Tensor;
@@ -67,7 +68,7 @@ impl<In: Dim, Out: Dim, E: Float, D: Device> LinearOf<In, Out, E, D> {
     }
 
     pub(super) fn apply(&self, x: &Var) -> Result<Var> {
-        linear(x, &self.weight.var(), self.bias.as_ref().map(Param::var).as_ref())
+        linear(x, &self.weight.held_var()?, self.bias.as_ref().map(Param::var).as_ref())
     }
 }
 
@@ -83,7 +84,22 @@ where
     }
 }
 
-/// `x · weightᵀ + bias`.
+/// About how many elements of a half-precision weight are widened at a time. They stay in the cache.
+const WIDENED_AT_ONCE: usize = 1 << 20;
+
+/// `x · weightᵀ + bias`. The weight may be of a narrower type than `x`.
 pub(super) fn linear(x: &Var, weight: &Var, bias: Option<&Var>) -> Result<Var> {
-    matmul(x, &view::transpose(weight)?, bias)
+    if weight.dtype() == x.dtype() {
+        return matmul(x, &view::transpose(weight)?, bias);
+    }
+    let (rows, step) = (weight.sizes()[0], WIDENED_AT_ONCE.div_ceil(weight.sizes()[1].max(1)));
+    if rows <= step {
+        return linear(x, &cast(weight, x.dtype())?, bias);
+    }
+    let block = |start: usize| {
+        let part = |all: &Var| view::narrow(all, 0, start, step.min(rows - start));
+        linear(x, &part(weight)?, bias.map(part).transpose()?.as_ref())
+    };
+    let blocks = (0..rows).step_by(step).map(block).collect::<Result<Vec<_>>>()?;
+    view::concat(&Vec::from_iter(&blocks), -1)
 }

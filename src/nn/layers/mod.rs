@@ -17,6 +17,7 @@ mod rotary;
 mod transformer;
 
 pub use conv::{Fixed, GroupShare};
+pub use init::without_init;
 pub use norm::HasSize;
 pub use prelude::*;
 pub use recurrent::{Gates, GruGates, LstmGates, Recurrent};

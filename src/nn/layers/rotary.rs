@@ -28,6 +28,9 @@ use crate::tensor::Tensor;
 pub struct Rotary {
     base: f64,
     interleaved: bool,
+    stretch: f64,
+    /// The speeds, in radians a token, from which the stretch fades and at which it is gone.
+    fade: Option<(f64, f64)>,
 }
 
 /// A base of 10,000.
@@ -40,12 +43,29 @@ impl Default for Rotary {
 impl Rotary {
     /// A layer with this base, which is also called theta.
     pub fn new(base: f64) -> Self {
-        Self { base, interleaved: false }
+        Self { base, interleaved: false, stretch: 1.0, fade: None }
     }
 
     /// Makes pair `i` the neighbours `2i` and `2i + 1`.
     pub fn interleaved(self) -> Self {
         Self { interleaved: true, ..self }
+    }
+
+    /// Turns `factor` times more slowly, to reach over a longer context.
+    pub fn stretched(self, factor: f64) -> Self {
+        Self { stretch: factor, ..self }
+    }
+
+    /// Makes the [stretch](Self::stretched) fade, as in Llama 3: it is whole for pairs that turn up to
+    /// `few` times in `context` tokens, and gone for those that turn `many` times or more.
+    pub fn fading(self, context: usize, few: f64, many: f64) -> Self {
+        let speed = |turns: f64| turns * std::f64::consts::TAU / context as f64;
+        Self { fade: Some((speed(few), speed(many))), ..self }
+    }
+
+    fn stretch_speed(&self, speed: f64) -> f64 {
+        let kept = self.fade.map_or(0.0, |(slow, fast)| (speed - slow) / (fast - slow));
+        speed / self.stretch + kept.clamp(0.0, 1.0) * (speed - speed / self.stretch)
     }
 
     /// [`forward`](Forward::forward) where the first token has position `start`, as after a cache.
@@ -60,6 +80,9 @@ impl Rotary {
 
     pub(super) fn apply(&self, x: &Var, start: usize) -> Result<Var> {
         ensure!(self.base > 0.0, Argument, "the base must be above 0, not {}", self.base);
+        ensure!(self.stretch > 0.0, Argument, "the stretch must be above 0, not {}", self.stretch);
+        let fades = self.fade.is_none_or(|(slow, fast)| slow < fast);
+        ensure!(fades, Argument, "a stretch fades from few turns to more, in a context above 0");
         let (tokens, half) = match **x.sizes() {
             [.., tokens, width] if width % 2 == 0 => (tokens, width / 2),
             _ => bail!(Shape, "shape {} is not (.., tokens, width) with an even width", x.sizes()),
@@ -84,8 +107,10 @@ impl Rotary {
     /// `f32` a position in the thousands has lost three digits.
     fn tables(&self, x: &RawTensor, start: usize, sizes: [usize; 3]) -> Result<[RawTensor; 2]> {
         let width = sizes[1] * sizes[2];
-        let speeds: Vec<_> =
-            (0..width / 2).map(|pair| self.base.powf(-2.0 * pair as f64 / width as f64)).collect();
+        let speeds: Vec<_> = (0..width / 2)
+            .map(|pair| self.base.powf(-2.0 * pair as f64 / width as f64))
+            .map(|speed| self.stretch_speed(speed))
+            .collect();
         let (mut cosines, mut sines) = (vec![0.0; sizes[0] * width], vec![0.0; sizes[0] * width]);
         for (token, pair) in
             (0..sizes[0]).flat_map(|token| (0..width / 2).map(move |pair| (token, pair)))

@@ -1,0 +1,55 @@
+//! Names what an image shows: `cargo run --release --features models --example classify -- cat.jpg`.
+
+#[path = "support/images.rs"]
+mod images;
+mod support;
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use images::Preparation;
+use support::{Backend, Outcome, Program};
+use tensure::models::{Batch, Pretrained, ResNet18, ResNet50, Source};
+use tensure::prelude::*;
+
+const CLASSES: &str = include_str!("data/imagenet_classes.txt");
+
+/// Prints the five likeliest ImageNet classes of an image: probability, number and name.
+#[derive(Parser)]
+struct Options {
+    /// A JPEG or PNG file
+    image: PathBuf,
+    /// A ResNet-18 or ResNet-50 such as timm/resnet50.a1_in1k, by its name on the hub or its folder
+    #[arg(long, default_value = "timm/resnet18.a1_in1k")]
+    model: String,
+    #[arg(long, value_enum, default_value = "cpu")]
+    device: Backend,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    options.main(options.device)
+}
+
+impl Program for Options {
+    fn run<D: Device>(&self, dev: &D) -> Outcome {
+        let source = Source::from(&*self.model);
+        let config = source.config()?;
+        let preparation = Preparation::new(&config)?;
+        let bytes = preparation.read(&self.image)?;
+        let image = preparation.normalise(&dev.tensor_from_vec(&bytes, (Batch(1), bytes.len())));
+
+        let logits = match config.text("architecture")? {
+            Some("resnet50") => ResNet50::from_pretrained(dev, source)?.try_forward(&image)?,
+            _ => ResNet18::from_pretrained(dev, source)?.try_forward(&image)?,
+        };
+        let (best, classes) = logits.softmax(Axis::<1>).topk(Axis::<1>, Const::<5>);
+        let names: Vec<_> = CLASSES.lines().collect();
+        for (probability, class) in best.to_vec().into_iter().zip(classes.to_vec()) {
+            writeln!(stdout(), "{probability:.4}\t{class}\t{}", names[class as usize])?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! Continues a text:
+//! `cargo run --release --features models --example generate -- --prompt "Once upon a time"`.
+
+mod support;
+#[path = "support/text.rs"]
+mod text;
+
+use std::io::{Write, stdout};
+use std::process::ExitCode;
+
+use clap::Parser;
+use support::{Backend, Outcome, Program};
+use tensure::models::{AnySize, Gpt2, LanguageModel, Llama, Pretrained, Sampling, Source};
+use tensure::prelude::*;
+
+/// What SmolLM2's template says when a chat has no system message.
+const SYSTEM: &str = "You are a helpful AI assistant named SmolLM, trained by Hugging Face";
+
+/// Prints a prompt, and its continuation as it comes.
+#[derive(Parser)]
+struct Options {
+    /// A GPT-2 or a Llama such as HuggingFaceTB/SmolLM2-135M-Instruct, by its name on the hub or its folder
+    #[arg(long, default_value = "openai-community/gpt2")]
+    model: String,
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    prompt: String,
+    /// The most tokens to add; the model can end the text before that
+    #[arg(long, value_name = "N", default_value_t = 32)]
+    tokens: usize,
+    /// Takes the likeliest token each time
+    #[arg(long, conflicts_with_all = ["temperature", "top_k", "top_p"])]
+    greedy: bool,
+    #[arg(long, default_value_t = 1.0)]
+    temperature: f64,
+    #[arg(long, default_value_t = 50)]
+    top_k: usize,
+    #[arg(long, default_value_t = 1.0)]
+    top_p: f64,
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Puts the prompt in SmolLM2's chat template, as the user's message
+    #[arg(long)]
+    chat: bool,
+    /// Keeps half-precision weights in that type, in half of the memory
+    #[arg(long)]
+    keep_half: bool,
+    #[arg(long, value_enum, default_value = "cpu")]
+    device: Backend,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    options.main(options.device)
+}
+
+impl Program for Options {
+    fn run<D: Device>(&self, dev: &D) -> Outcome {
+        dev.seed(self.seed);
+        let source = Source::from(&*self.model);
+        let options =
+            if self.keep_half { LoadOptions::new().keep_half() } else { LoadOptions::new() };
+        if source.config()?.text("model_type")? == Some("gpt2") {
+            self.write(
+                &Gpt2::<AnySize, f32, D>::from_pretrained_with(dev, &source, options)?,
+                &source,
+            )
+        } else {
+            self.write(
+                &Llama::<AnySize, f32, D>::from_pretrained_with(dev, &source, options)?,
+                &source,
+            )
+        }
+    }
+}
+
+impl Options {
+    fn write<D: Device>(&self, model: &impl LanguageModel<f32, D>, source: &Source) -> Outcome {
+        let tokenizer = text::tokenizer(source)?;
+        let mut prompt = self.prompt.clone();
+        if self.chat {
+            if tokenizer.token_to_id("<|im_start|>").is_none() {
+                return Err(format!("{source} does not know SmolLM2's chat template").into());
+            }
+            let turn = |role, message| format!("<|im_start|>{role}\n{message}<|im_end|>\n");
+            prompt =
+                turn("system", SYSTEM) + &turn("user", &self.prompt) + "<|im_start|>assistant\n";
+        }
+        let prompt = text::encode(&tokenizer, &prompt, !self.chat)?;
+        let temperature = if self.greedy { 0.0 } else { self.temperature };
+        let sampling = Sampling::new().temperature(temperature).top_k(self.top_k).top_p(self.top_p);
+        let ends = source.config()?.numbers("eos_token_id")?.unwrap_or_default();
+        let tokens = model.generate(&prompt, self.tokens, sampling)?;
+
+        let mut out = stdout().lock();
+        write!(out, "{}{}", self.prompt, if self.chat { "\n" } else { "" })?;
+        out.flush()?;
+        // A token's text can depend on those before it, so all are decoded together.
+        let decode = |tokens: &[u32]| tokenizer.decode(tokens, false).map_err(text::plain);
+        let mut all: Vec<_> = prompt.iter().map(|&token| token as u32).collect();
+        let mut written = decode(&all)?.len();
+        for token in tokens.until(ends.into_iter().map(|end| end as i64)) {
+            all.push(token? as u32);
+            let text = decode(&all)?;
+            // The rest of a character's bytes may come with the next token.
+            let whole = text.trim_end_matches(char::REPLACEMENT_CHARACTER);
+            write!(out, "{}", whole.get(written..).unwrap_or(""))?;
+            out.flush()?;
+            written = written.max(whole.len());
+        }
+        Ok(writeln!(out, "{}", decode(&all)?.get(written..).unwrap_or(""))?)
+    }
+}

@@ -1,0 +1,177 @@
+//! Continuing a prompt, one token at a time.
+
+use std::fmt;
+
+use super::heads::check_context;
+use super::{Batch, LanguageCache, LanguageModel, Seq};
+use crate::Result;
+use crate::prelude::*;
+
+/// How the next token is chosen: the temperature applies first, then top-k, then top-p.
+///
+/// Draws come from the device's random stream, so `dev.seed(n)` repeats them.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let logits = Cpu::default().tensor([0f32, 9., 1.]);
+/// assert_eq!(tensure::models::Sampling::new().temperature(0.8).top_p(0.9).choose(&logits)?, 1);
+/// # Ok::<(), tensure::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub struct Sampling {
+    temperature: f64,
+    top_k: usize,
+    top_p: f64,
+}
+
+impl Default for Sampling {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Sampling {
+    /// Draws each token with the model's own probability.
+    pub fn new() -> Self {
+        Self { temperature: 1.0, top_k: usize::MAX, top_p: 1.0 }
+    }
+
+    /// Takes the likeliest token.
+    pub fn greedy() -> Self {
+        Self::new().temperature(0.0)
+    }
+
+    /// Divides the logits by this. At 0 the choice is greedy.
+    pub fn temperature(self, temperature: f64) -> Self {
+        Self { temperature, ..self }
+    }
+
+    /// Draws from only the `k` likeliest tokens.
+    pub fn top_k(self, k: usize) -> Self {
+        Self { top_k: k, ..self }
+    }
+
+    /// Draws from only the fewest tokens whose probabilities reach `p`.
+    pub fn top_p(self, p: f64) -> Self {
+        Self { top_p: p, ..self }
+    }
+
+    fn check(&self) -> Result<()> {
+        let Self { temperature, top_k, top_p } = *self;
+        let finite = (0.0..f64::from(f32::MAX)).contains(&temperature);
+        ensure!(
+            finite,
+            Argument,
+            "the temperature must be finite and at least 0, not {temperature}"
+        );
+        ensure!(top_k > 0, Argument, "top-k must be at least 1");
+        ensure!(top_p > 0.0 && top_p <= 1.0, Argument, "top-p must be in (0, 1], not {top_p}");
+        Ok(())
+    }
+
+    /// Chooses a token by its logit.
+    pub fn choose<V: Dim, E: Float, D: Device>(&self, logits: &Tensor<(V,), E, D>) -> Result<i64> {
+        self.check()?;
+        self.choose_from(&logits.try_to_dtype::<f32>()?.try_realize()?)
+    }
+
+    fn choose_from<D: Device>(&self, logits: &Tensor<(usize,), f32, D>) -> Result<i64> {
+        let least = f64::from(f32::MIN_POSITIVE);
+        if self.temperature < least {
+            return logits.try_argmax()?.try_item();
+        }
+        let probabilities = |logits: &Tensor<(usize,), f32, D>| {
+            // With the greatest at 0, no temperature makes them overflow.
+            logits.try_sub(logits.try_max()?)?.try_div(self.temperature)?.try_softmax(Axis::<0>)
+        };
+        if self.top_k >= logits.numel() && self.top_p == 1.0 {
+            return probabilities(logits)?.try_multinomial(1usize, true)?.try_item();
+        }
+        let (best, tokens) = logits.try_topk(Axis::<0>, self.top_k.min(logits.numel()))?;
+        let mut weights = probabilities(&best)?;
+        if self.top_p < 1.0 {
+            let before = weights.try_cumsum(Axis::<0>)?.try_sub(&weights)?;
+            weights = weights.try_masked_fill(&before.try_ge(self.top_p.max(least))?, 0.0)?;
+        }
+        tokens.try_index_select(Axis::<0>, &weights.try_multinomial(1usize, true)?)?.try_item()
+    }
+}
+
+/// The tokens that continue a prompt, from [`LanguageModel::generate`]. It ends after an error.
+#[must_use = "a token is computed only when it is asked for"]
+pub struct Generation<'a, M, E = f32, D = Cpu> {
+    model: &'a M,
+    cache: LanguageCache<E, D>,
+    /// The tokens that the cache has not seen.
+    fresh: Vec<i64>,
+    left: usize,
+    sampling: Sampling,
+    ends: Vec<i64>,
+}
+
+impl<'a, M: LanguageModel<E, D>, E: Float, D: Device> Generation<'a, M, E, D> {
+    pub(super) fn new(
+        model: &'a M,
+        prompt: &[i64],
+        left: usize,
+        sampling: Sampling,
+    ) -> Result<Self> {
+        sampling.check()?;
+        check_prompt(prompt, left, model.head().weight.shape().0.size(), model.context())?;
+        let (cache, fresh) = (LanguageCache::new(), prompt.to_vec());
+        Ok(Self { model, cache, fresh, left, sampling, ends: Vec::new() })
+    }
+
+    /// Ends the text at any of these tokens, which is left out.
+    pub fn until(self, ends: impl IntoIterator<Item = i64>) -> Self {
+        Self { ends: ends.into_iter().collect(), ..self }
+    }
+
+    fn step(&mut self) -> Result<i64> {
+        let shape = (Batch(1), Seq(self.fresh.len()));
+        let tokens = self.model.device().try_tensor_from_vec(&self.fresh, shape)?;
+        let states = self.model.try_states(&tokens, &mut self.cache)?;
+        let last = states.try_select(Axis::<0>, 0)?.try_select(Axis::<0>, -1)?;
+        let token = self.sampling.choose(&self.model.head().try_forward(&last)?)?;
+        self.fresh = vec![token];
+        Ok(token)
+    }
+}
+
+fn check_prompt(prompt: &[i64], count: usize, vocab: usize, context: usize) -> Result<()> {
+    ensure!(!prompt.is_empty(), Argument, "the prompt has no tokens");
+    if let Some(token) = prompt.iter().find(|token| !(0..vocab as i64).contains(token)) {
+        bail!(Index, "token {token} is outside the vocabulary of {vocab}");
+    }
+    check_context(prompt.len(), context)?;
+    // The last token is never fed back.
+    let room = context - prompt.len() + 1;
+    ensure!(
+        count <= room,
+        Shape,
+        "after a prompt of {} tokens, the model's context of {context} allows {room} more, not {count}",
+        prompt.len()
+    );
+    Ok(())
+}
+
+impl<M: LanguageModel<E, D>, E: Float, D: Device> Iterator for Generation<'_, M, E, D> {
+    type Item = Result<i64>;
+
+    fn next(&mut self) -> Option<Result<i64>> {
+        self.left = self.left.checked_sub(1)?;
+        let token = no_grad(|| self.step());
+        let ended = token.as_ref().is_ok_and(|token| self.ends.contains(token));
+        if ended || token.is_err() {
+            self.left = 0;
+        }
+        (!ended).then_some(token)
+    }
+}
+
+impl<M, E, D> fmt::Debug for Generation<'_, M, E, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Generation(left={}, {:?})", self.left, self.sampling)
+    }
+}

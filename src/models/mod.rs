@@ -1,0 +1,58 @@
+//! Pretrained models: ResNet, BERT, GPT-2 and Llama, with their shapes in their types.
+//!
+//! A family is generic over a configuration of sizes, an element type and a device, and has an alias
+//! for each of its well-known checkpoints. [`Pretrained`] loads one from the Hugging Face Hub or from
+//! a folder.
+//!
+//! ```no_run
+//! use tensure::models::{Gpt2Small, LanguageModel, Pretrained, Sampling};
+//! use tensure::prelude::*;
+//!
+//! let model: Gpt2Small = Pretrained::from_pretrained(&Cpu::default(), "openai-community/gpt2")?;
+//! for token in model.generate(&[464, 3139, 286, 4881, 318], 8, Sampling::greedy())? {
+//!     println!("{}", token?);
+//! }
+//! # Ok::<(), tensure::Error>(())
+//! ```
+
+pub mod bert;
+mod config;
+mod generation;
+pub mod gpt2;
+mod heads;
+mod hub;
+mod language;
+pub mod llama;
+mod pretrained;
+pub mod resnet;
+mod source;
+
+pub use bert::{Bert, BertConfig, MiniLm};
+pub use config::ConfigFile;
+pub use generation::{Generation, Sampling};
+pub use gpt2::{Gpt2, Gpt2Config, Gpt2Small};
+pub use hub::Hub;
+pub use language::{LanguageCache, LanguageModel};
+pub use llama::{Llama, LlamaConfig, SmolLm2};
+pub use pretrained::Pretrained;
+pub use resnet::{ResNet, ResNet18, ResNet50, ResNetConfig};
+pub use source::Source;
+
+use crate::{Cpu, Tensor, dim};
+
+dim!(
+    /// The number of images or texts that a model takes at once.
+    pub Batch,
+    /// The number of tokens in each text.
+    pub Seq,
+);
+
+/// The numbers of the tokens of some texts.
+pub type Tokens<D = Cpu> = Tensor<(Batch, Seq), i64, D>;
+
+/// A vector for each token.
+pub type PerToken<Width, E = f32, D = Cpu> = Tensor<(Batch, Seq, Width), E, D>;
+
+/// The configuration of a BERT, GPT-2 or Llama that takes all of its sizes from `config.json`.
+#[derive(Clone, Copy, Debug)]
+pub struct AnySize;

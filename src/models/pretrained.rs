@@ -1,0 +1,44 @@
+//! Loading a model from a checkpoint.
+
+use super::{ConfigFile, Source};
+use crate::nn::without_init;
+use crate::prelude::*;
+use crate::{Error, Result};
+
+/// A model that a `config.json` describes, and that loads from a checkpoint.
+pub trait Pretrained<D: Device>: Module + Sized {
+    /// A model with random weights. It is an error if the settings disagree with the type.
+    fn from_config(dev: &D, config: &ConfigFile) -> Result<Self>;
+
+    /// Gives a checkpoint's tensors the model's names and layouts, and drops those of no use to it.
+    /// It leaves alone what the model itself [saved](ModuleFiles::save).
+    fn adapt(&self, _weights: &mut StateDict) -> Result<()> {
+        Ok(())
+    }
+
+    /// The model with a checkpoint's weights, converted to its element type. It is frozen and in
+    /// eval mode.
+    fn from_pretrained(dev: &D, source: impl Into<Source>) -> Result<Self> {
+        Self::from_pretrained_with(dev, source, LoadOptions::new())
+    }
+
+    /// [`from_pretrained`](Self::from_pretrained) with options, such as
+    /// [`keep_half`](LoadOptions::keep_half). A weight that is allowed to be missing starts as
+    /// [`without_init`] leaves it.
+    fn from_pretrained_with(
+        dev: &D,
+        source: impl Into<Source>,
+        options: LoadOptions,
+    ) -> Result<Self> {
+        let source = source.into();
+        let config = source.config()?;
+        let mut model = without_init(|| Self::from_config(dev, &config))
+            .map_err(|error| Error::new(error.kind(), format_args!("{source}: {error}")))?;
+        model.freeze();
+        model.eval();
+        let mut weights = source.weights()?;
+        model.adapt(&mut weights)?;
+        model.load_state_dict(&weights, options.convert_types())?;
+        Ok(model)
+    }
+}

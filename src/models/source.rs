@@ -1,0 +1,117 @@
+//! Where a checkpoint's files are.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::config::read_json;
+use super::hub::{Repository, is_plain_path};
+use super::{ConfigFile, Hub};
+use crate::Result;
+use crate::io::StateDict;
+
+const WEIGHTS: &str = "model.safetensors";
+const INDEX: &str = "model.safetensors.index.json";
+
+/// A checkpoint: a folder, or a model on a [`Hub`].
+///
+/// A path converts to a folder. A text converts to the folder of that name if there is one, and
+/// else to a model on [`Hub::from_env`].
+#[derive(Clone, Debug)]
+pub struct Source(Place);
+
+#[derive(Clone, Debug)]
+enum Place {
+    Folder(PathBuf),
+    Remote(Repository),
+}
+
+impl Source {
+    pub(super) fn remote(repository: Repository) -> Self {
+        Self(Place::Remote(repository))
+    }
+
+    /// The path of a file such as `tokenizer.json`, which is downloaded first if need be.
+    pub fn file(&self, name: &str) -> Result<PathBuf> {
+        self.first_of(&[name])
+    }
+
+    /// The settings in `config.json`.
+    pub fn config(&self) -> Result<ConfigFile> {
+        ConfigFile::parse(&read_json(&self.file("config.json")?)?.to_string())
+    }
+
+    /// The tensors of `model.safetensors`, or of the shards that its index lists. None is read yet.
+    pub fn weights(&self) -> Result<StateDict> {
+        let path = self.first_of(&[WEIGHTS, INDEX])?;
+        if path.ends_with(WEIGHTS) {
+            return StateDict::open(path);
+        }
+        let index = read_json(&path)?;
+        let map = index["weight_map"].as_object();
+        let shards: Option<BTreeSet<_>> =
+            map.and_then(|map| map.values().map(|shard| shard.as_str()).collect());
+        let Some(shards) = shards else {
+            bail!(Format, "{} has no `weight_map` from tensors to files", path.display())
+        };
+        let mut state = StateDict::new();
+        for shard in shards {
+            state.merge(StateDict::open(self.file(shard)?)?)?;
+        }
+        Ok(state)
+    }
+
+    /// Looks for all of the names on the disk before it asks a server for any.
+    fn first_of(&self, names: &[&str]) -> Result<PathBuf> {
+        for name in names {
+            ensure!(is_plain_path(name), Argument, "`{name}` is not the name of a file in {self}");
+            let found = match &self.0 {
+                Place::Folder(folder) => Some(folder.join(name)).filter(|path| path.is_file()),
+                Place::Remote(repository) => repository.cached(name)?,
+            };
+            if let Some(path) = found {
+                return Ok(path);
+            }
+        }
+        if let Place::Remote(repository) = &self.0
+            && let Some(path) = names.iter().find_map(|name| repository.fetch(name).transpose())
+        {
+            return path;
+        }
+        bail!(Io, "{self} has no {}", names.join(" and no "))
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Place::Folder(folder) => write!(f, "the folder {}", folder.display()),
+            Place::Remote(repository) => write!(f, "the hub's model {}", repository.name),
+        }
+    }
+}
+
+impl From<&str> for Source {
+    fn from(name: &str) -> Self {
+        let folder = Path::new(name);
+        if folder.is_dir() { folder.into() } else { Hub::from_env().model(name) }
+    }
+}
+
+impl From<&Path> for Source {
+    fn from(folder: &Path) -> Self {
+        folder.to_owned().into()
+    }
+}
+
+impl From<PathBuf> for Source {
+    fn from(folder: PathBuf) -> Self {
+        Self(Place::Folder(folder))
+    }
+}
+
+impl From<&Source> for Source {
+    fn from(source: &Source) -> Self {
+        source.clone()
+    }
+}

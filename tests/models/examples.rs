@@ -1,0 +1,106 @@
+//! Runs the example programs as a user would.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::real::{GPT2, MINILM, SMOLLM2, expected};
+use crate::{assert_within, common, fetched, fixture, values};
+
+const RESNET18: &str = "timm/resnet18.a1_in1k";
+
+/// An example's command, if it is built and its model can be had.
+fn example(name: &str, model: &str, files: &[&str]) -> Option<Command> {
+    let tests = std::env::current_exe().unwrap();
+    let program = tests.parent()?.with_file_name("examples").join(name);
+    let program = program.with_extension(std::env::consts::EXE_EXTENSION);
+    if !program.exists() {
+        common::skip("the examples are not built; run `cargo build --features models --examples`");
+        return None;
+    }
+    fetched(model, files)?;
+    let mut command = Command::new(program);
+    command.args(["--model", model]).env("HF_HUB_OFFLINE", "1");
+    Some(command)
+}
+
+fn printed(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn texts() -> Value {
+    serde_json::from_slice(&std::fs::read(fixture("real.json")).unwrap()).unwrap()
+}
+
+#[test]
+fn classify_agrees_with_timm() {
+    let Some(mut classify) = example("classify", RESNET18, &[]) else { return };
+    let probabilities = values::<f32>(&expected(), "resnet18.rings");
+    let mut best = Vec::from_iter(0..1000);
+    best.sort_by(|&a: &usize, &b| probabilities[b].total_cmp(&probabilities[a]));
+    let output = printed(classify.arg(fixture("rings.png")));
+    let column = |number| output.lines().map(move |line| line.split('\t').nth(number).unwrap());
+    assert_eq!(Vec::from_iter(column(1).map(|class| class.parse::<usize>().unwrap())), best[..5]);
+    let found = Vec::from_iter(column(0).map(|probability| probability.parse().unwrap()));
+    // The two resamplers round differently.
+    assert_within(
+        &found,
+        &Vec::from_iter(best[..5].iter().map(|&c| probabilities[c])),
+        0.02,
+        "classify",
+    );
+}
+
+#[test]
+fn embed_agrees_with_transformers() {
+    let Some(mut embed) = example("embed", MINILM, &["tokenizer.json"]) else { return };
+    let output =
+        printed(embed.args(texts()["minilm"].as_array().unwrap().iter().flat_map(Value::as_str)));
+    let vectors = output.lines().flat_map(|line| serde_json::from_str::<Vec<f32>>(line).unwrap());
+    assert_within(
+        &Vec::from_iter(vectors),
+        &values(&expected(), "minilm.embeddings"),
+        1e-5,
+        "embed",
+    );
+}
+
+#[test]
+fn finetune_tells_the_directions_of_stripes_apart() {
+    let Some(mut finetune) = example("finetune", RESNET18, &[]) else { return };
+    let folder = tempfile::tempdir().unwrap();
+    for (class, [across, down]) in [("level", [0, 1]), ("slanted", [1, 1]), ("upright", [1, 0])] {
+        std::fs::create_dir(folder.path().join(class)).unwrap();
+        for number in 0..15 {
+            let shade =
+                |x, y| ((x * across + y * down + number) / (3 + number % 3) % 2 * 200) as u8;
+            let image = image::GrayImage::from_fn(32, 32, |x, y| [shade(x, y)].into());
+            image.save(folder.path().join(format!("{class}/{number}.png"))).unwrap();
+        }
+    }
+    let output = printed(finetune.arg(folder.path()).args(["--size", "32", "--batch", "8"]));
+    assert_eq!(output, "test accuracy: 1.0000\n");
+}
+
+#[test]
+#[ignore = "downloads 800 MB"]
+fn generate_agrees_with_transformers() {
+    let question = "What is the capital of France?";
+    for (key, model, number) in
+        [("gpt2", GPT2, 3), ("smollm2", SMOLLM2, 3), ("smollm2", SMOLLM2, 4)]
+    {
+        let Some(mut generate) = example("generate", model, &["tokenizer.json"]) else { return };
+        let [prompt, rest] =
+            [0, 1].map(|part| texts()[key][number][part].as_str().unwrap().to_owned());
+        let chat = prompt.contains(question);
+        generate.args(["--greedy", "--prompt", if chat { question } else { &prompt }]);
+        let output = printed(generate.args(chat.then_some("--chat")));
+        let rest = rest.split("<|").next().unwrap();
+        assert_eq!(
+            output,
+            if chat { format!("{question}\n{rest}\n") } else { format!("{prompt}{rest}\n") }
+        );
+    }
+}
