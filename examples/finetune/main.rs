@@ -91,8 +91,8 @@ impl Program for Options {
             let (bar, mut total) = (support::progress(format!("epoch {epoch}"), train.len()), 0.0);
             for (bytes, labels) in bar.wrap_iter(train.epoch()) {
                 let loss = cross_entropy(&model.forward(&preparation.normalise(&bytes)), &labels);
-                optimizer.step(&mut model, &loss.backward())?;
                 total += loss.item() * labels.numel() as f32;
+                optimizer.step(&mut model, &loss.backward())?;
             }
             bar.finish_and_clear();
             eprintln!("epoch {epoch}: loss {:.4}", total / train.dataset().len() as f32);

@@ -1,10 +1,12 @@
 //! Saving a module's parameters and buffers, and loading them, all or not at all.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use tensure_kernels::{DType, ErrorKind};
+use tensure_kernels::cpu::Cpu;
+use tensure_kernels::{AnyDevice, DType, ErrorKind};
 
 use super::StateDict;
 use super::entry::host_bytes;
@@ -158,9 +160,10 @@ pub(super) struct Staged {
 impl Staged {
     pub fn read(slots: &[NamedParam], state: &StateDict, options: LoadOptions) -> Result<Self> {
         let report = compare(slots, state, options)?;
-        // Comparing tied weights takes room for a second copy, which the rest can then reuse.
+        // Comparing tied weights, and converting or uploading any, takes room for another copy. So the
+        // tied and the largest come first, while there is the most to spare.
         let mut order: Vec<_> = slots.iter().collect();
-        order.sort_by_key(|named| named.aliases.is_empty());
+        order.sort_by_key(|named| (named.aliases.is_empty(), Reverse(named.numel())));
 
         let mut values = Vec::new();
         for named in order {
@@ -182,6 +185,11 @@ impl Staged {
                      drop one with `StateDict::retain`",
                     state.place()
                 );
+            }
+            if !matches!(next.device(), AnyDevice::Cpu(_)) {
+                // Or else the host's copies would pile up in the device's queue and in the pool.
+                next.device().finish_queued()?;
+                Cpu::try_default()?.empty_cache();
             }
             values.push((named.slot.clone(), next));
         }

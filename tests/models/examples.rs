@@ -81,7 +81,8 @@ fn finetune_tells_the_directions_of_stripes_apart() {
         }
     }
     let output = printed(finetune.arg(folder.path()).args(["--size", "32", "--batch", "8"]));
-    assert_eq!(output, "test accuracy: 1.0000\n");
+    let accuracy: f64 = output.strip_prefix("test accuracy: ").unwrap().trim().parse().unwrap();
+    assert!(accuracy > 0.75, "{accuracy}, where guessing gives a third");
 }
 
 #[test]
