@@ -1,28 +1,18 @@
 //! Runs the example programs, which a plain `cargo test` builds, as a user would.
 mod common;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
+
+use common::printed;
 
 const FASHION_MNIST: &str = "/usr/share/datasets/fashion-mnist";
 
 /// An example's command, working in `folder`.
 fn example(name: &str, folder: &Path) -> Option<Command> {
-    let profile = std::env::current_exe().unwrap().ancestors().nth(2).map(PathBuf::from).unwrap();
-    let program = profile.join("examples").join(format!("{name}{}", std::env::consts::EXE_SUFFIX));
-    if !program.exists() {
-        common::skip("the examples are not built; run `cargo build --examples`");
-        return None;
-    }
-    let mut command = Command::new(program);
+    let mut command = common::example(name)?;
     command.current_dir(folder);
     Some(command)
-}
-
-fn stdout(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
 }
 
 fn stderr_of_failure(command: &mut Command) -> String {
@@ -56,7 +46,7 @@ fn write_stripes(folder: &Path, count: u32) {
 #[test]
 fn digits_learns() {
     let Some(mut digits) = example("digits", ".".as_ref()) else { return };
-    assert!(numbers(&stdout(&mut digits), "test accuracy: ")[0] >= 0.96);
+    assert!(numbers(&printed(&mut digits), "test accuracy: ")[0] >= 0.96);
 }
 
 #[test]
@@ -66,7 +56,7 @@ fn the_mlp_learns_fashion_mnist() {
     }
     let folder = tempfile::tempdir().unwrap();
     let Some(mut program) = example("fashion_mnist", folder.path()) else { return };
-    let output = stdout(program.args(["--model", "mlp", "--epochs", "5"]));
+    let output = printed(program.args(["--model", "mlp", "--epochs", "5"]));
     assert!(numbers(&output, "test accuracy: ")[0] >= 0.87, "{output}");
     assert!(std::fs::read_to_string(folder.path().join("loss.svg")).unwrap().contains("<polyline"));
 }
@@ -90,7 +80,7 @@ fn the_first_losses_agree_on_both_backends() {
             "--device",
             device,
         ]);
-        Some(numbers(&stdout(&mut program), "step "))
+        Some(numbers(&printed(&mut program), "step "))
     };
     let Some((opencl, cpu)) = common::opencl().and_then(|_| losses("opencl").zip(losses("cpu")))
     else {
@@ -113,7 +103,7 @@ fn a_killed_cnn_resumes_to_the_same_weights() {
     };
     let Some(mut whole) = run(&["--save", "whole.safetensors"]) else { return };
     // Twelve steps are enough to be far above chance, which is 0.1.
-    assert!(numbers(&stdout(&mut whole), "test accuracy: ")[0] > 0.7);
+    assert!(numbers(&printed(&mut whole), "test accuracy: ")[0] > 0.7);
 
     let mut broken = run(&["--save", "resumed.safetensors", "--checkpoint", "run"]).unwrap();
     let mut child = broken.stdout(Stdio::null()).spawn().unwrap();
@@ -121,7 +111,7 @@ fn a_killed_cnn_resumes_to_the_same_weights() {
         std::thread::sleep(std::time::Duration::from_millis(1));
     }
     child.kill().and_then(|()| child.wait()).unwrap();
-    assert!(stdout(broken.stdout(Stdio::piped())).starts_with("resumed from run"));
+    assert!(printed(broken.stdout(Stdio::piped())).starts_with("resumed from run"));
     let [whole, resumed] = ["whole", "resumed"]
         .map(|name| std::fs::read(folder.path().join(name).with_extension("safetensors")).unwrap());
     assert!(whole == resumed);
@@ -145,7 +135,7 @@ fn the_transformer_continues_a_text() {
         .unwrap();
     let Some(mut program) = example("char_transformer", folder.path()) else { return };
     program.args(["text", "--steps", "40", "--temperature", "0", "--length", "12", "--prompt"]);
-    assert_eq!(stdout(program.arg("größ")), "größe zählt\ngröß\n");
+    assert_eq!(printed(program.arg("größ")), "größe zählt\ngröß\n");
 }
 
 #[test]
@@ -159,7 +149,7 @@ fn the_lstm_forecasts_better_than_repeating() {
     )
     .unwrap();
     let Some(mut program) = example("forecast", folder.path()) else { return };
-    let output = stdout(program.args([
+    let output = printed(program.args([
         "levels.csv",
         "--column",
         "level",

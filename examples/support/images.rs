@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use image::imageops::{self, FilterType};
-use image::{ImageReader, RgbImage};
+use image::{DynamicImage, ImageDecoder, ImageReader, Limits, RgbImage};
 use tensure::models::resnet::Images;
 use tensure::models::{Batch, ConfigFile};
 use tensure::prelude::*;
@@ -39,7 +39,13 @@ impl Preparation {
     /// The red, green and blue bytes of each pixel of the square.
     pub fn read(&self, path: &Path) -> Outcome<Vec<u8>> {
         let decode = || -> Outcome<RgbImage> {
-            Ok(ImageReader::open(path)?.with_guessed_format()?.decode()?.into_rgb8())
+            let mut decoder = ImageReader::open(path)?.with_guessed_format()?.into_decoder()?;
+            Limits::default().reserve(decoder.total_bytes())?;
+            // A camera that was held sideways only notes so, and leaves the pixels as they fell.
+            let orientation = decoder.orientation()?;
+            let mut image = DynamicImage::from_decoder(decoder)?;
+            image.apply_orientation(orientation);
+            Ok(image.into_rgb8())
         };
         let mut image = decode().map_err(|error| format!("{}: {error}", path.display()))?;
         let (width, height) = image.dimensions();

@@ -4,6 +4,7 @@
 pub mod fixtures;
 
 use std::fmt::Debug;
+use std::process::Command;
 
 use tensure::prelude::*;
 use tensure::{DType, ErrorKind};
@@ -49,6 +50,24 @@ pub fn skip(reason: impl std::fmt::Display) {
     use std::io::Write;
     let test = std::thread::current();
     _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", test.name().unwrap_or("a test"));
+}
+
+/// The command of an example that was built along with this test.
+pub fn example(name: &str) -> Option<Command> {
+    let program = std::env::current_exe().unwrap().parent()?.with_file_name("examples").join(name);
+    let program = program.with_extension(std::env::consts::EXE_EXTENSION);
+    if !program.exists() {
+        skip("the examples are not built; run `cargo build --examples` with the same features");
+        return None;
+    }
+    Some(Command::new(program))
+}
+
+/// The standard output of a command that must succeed.
+pub fn printed(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
 }
 
 /// A way to lay the same values out in a buffer.

@@ -2,8 +2,11 @@
 
 use std::process::Command;
 
+use image::ImageEncoder;
+use image::codecs::jpeg::JpegEncoder;
 use serde_json::Value;
 
+use crate::common::printed;
 use crate::real::{GPT2, MINILM, SMOLLM2, expected};
 use crate::{assert_within, common, fetched, fixture, values};
 
@@ -11,23 +14,10 @@ const RESNET18: &str = "timm/resnet18.a1_in1k";
 
 /// An example's command, if it is built and its model can be had.
 fn example(name: &str, model: &str, files: &[&str]) -> Option<Command> {
-    let tests = std::env::current_exe().unwrap();
-    let program = tests.parent()?.with_file_name("examples").join(name);
-    let program = program.with_extension(std::env::consts::EXE_EXTENSION);
-    if !program.exists() {
-        common::skip("the examples are not built; run `cargo build --features models --examples`");
-        return None;
-    }
+    let mut command = common::example(name)?;
     fetched(model, files)?;
-    let mut command = Command::new(program);
     command.args(["--model", model]).env("HF_HUB_OFFLINE", "1");
     Some(command)
-}
-
-fn printed(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
 }
 
 fn texts() -> Value {
@@ -50,6 +40,29 @@ fn classify_agrees_with_timm() {
         &Vec::from_iter(best[..5].iter().map(|&c| probabilities[c])),
         0.02,
         "classify",
+    );
+}
+
+#[test]
+fn classify_turns_a_photo_as_its_camera_noted() {
+    let (folder, upright) =
+        (tempfile::tempdir().unwrap(), image::open(fixture("rings.png")).unwrap());
+    // An Exif block whose one entry says to turn the image a quarter clockwise.
+    let exif = b"MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
+    let best = |name: &str, image: image::DynamicImage, exif: &[u8]| {
+        let path = folder.path().join(name);
+        let mut encoder = JpegEncoder::new_with_quality(std::fs::File::create(&path).unwrap(), 100);
+        encoder.set_exif_metadata(exif.into()).unwrap();
+        image.write_with_encoder(encoder).unwrap();
+        let output = printed(example("classify", RESNET18, &[])?.arg(path));
+        Some(Vec::from_iter(output.lines().map(|line| line[..6].parse::<f32>().unwrap())))
+    };
+    let Some(plain) = best("plain.jpg", upright.clone(), &[]) else { return };
+    assert_within(
+        &best("turned.jpg", upright.rotate270(), exif).unwrap(),
+        &plain,
+        5e-3,
+        "a turned photo",
     );
 }
 

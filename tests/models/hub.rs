@@ -103,3 +103,15 @@ fn names_cannot_leave_the_cache() {
     }
     assert_eq!(server.requests().len(), 2);
 }
+
+#[test]
+fn the_environment_names_the_server_the_token_and_the_cache() {
+    let home = tempfile::tempdir().unwrap();
+    let server = Server::start([whole(CONFIG), status("403 Forbidden")]);
+    let Some(mut classify) = crate::common::example("classify") else { return };
+    classify.args(["--model", "us/net", "no.png"]).env_remove("HF_HUB_OFFLINE");
+    classify.env("HF_ENDPOINT", server.url("")).env("HF_TOKEN", "open").env("HF_HOME", home.path());
+    assert!(!classify.output().unwrap().status.success());
+    assert!(server.requests()[0].contains("authorization: bearer open"));
+    assert!(hub(&server, home.path()).offline(true).model("us/net").config().is_ok());
+}
