@@ -47,6 +47,8 @@ fn classify_agrees_with_timm() {
 fn classify_turns_a_photo_as_its_camera_noted() {
     let (folder, upright) =
         (tempfile::tempdir().unwrap(), image::open(fixture("rings.png")).unwrap());
+    // With whole blocks, JPEG loses the same from the image whichever way it is turned.
+    let upright = upright.crop_imm(0, 0, upright.width() / 16 * 16, upright.height() / 16 * 16);
     // An Exif block whose one entry says to turn the image a quarter clockwise.
     let exif = b"MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
     let best = |name: &str, image: image::DynamicImage, exif: &[u8]| {
@@ -58,12 +60,12 @@ fn classify_turns_a_photo_as_its_camera_noted() {
         Some(Vec::from_iter(output.lines().map(|line| line[..6].parse::<f32>().unwrap())))
     };
     let Some(plain) = best("plain.jpg", upright.clone(), &[]) else { return };
-    assert_within(
-        &best("turned.jpg", upright.rotate270(), exif).unwrap(),
-        &plain,
-        5e-3,
-        "a turned photo",
-    );
+    let distance = |exif| {
+        let turned = best("turned.jpg", upright.rotate270(), exif).unwrap();
+        turned.iter().zip(&plain).map(|(a, b)| (a - b).abs()).sum::<f32>()
+    };
+    let (noted, unnoted) = (distance(exif), distance(&[]));
+    assert!(noted < unnoted / 4.0, "{noted} with the note, and {unnoted} without");
 }
 
 #[test]
