@@ -5,6 +5,7 @@ import math
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -68,6 +69,30 @@ def mlp() -> Run:
     return training(nn.Sequential(*layers), values(1, 128, 784))
 
 
+def cnn() -> Run:
+    first = nn.Conv2d(1, 32, 3, 1, 1), nn.ReLU(), nn.MaxPool2d(2)
+    second = nn.Conv2d(32, 64, 3, 1, 1), nn.ReLU(), nn.MaxPool2d(2)
+    head = nn.Flatten(), nn.Linear(3136, 128), nn.ReLU(), nn.Linear(128, 10)
+    model = nn.Sequential(*first, *second, *head).to(memory_format=torch.channels_last)
+    return training(model, values(1, 128, 1, 28, 28).to(memory_format=torch.channels_last))
+
+
+def transformer() -> Run:
+    mask = nn.Transformer.generate_square_subsequent_mask(128)
+
+    def block() -> nn.Module:
+        layer = nn.TransformerEncoderLayer(
+            256, 4, 1024, 0, "gelu", batch_first=True, norm_first=True
+        )
+        # With the hint, the fused kernel runs and the mask is not read.
+        layer.forward = partial(layer.forward, src_mask=mask, is_causal=True)
+        return layer
+
+    head = nn.LayerNorm(256), nn.Linear(256, 256), nn.Flatten(0, 1)
+    model = nn.Sequential(nn.Embedding(256, 256), *(block() for _ in range(4)), *head)
+    return training(model, (bits(1, 16 * 128) % 256).reshape(16, 128))
+
+
 def training(model: nn.Module, x: Tensor) -> Run:
     with torch.no_grad():
         for seed, parameter in enumerate(model.parameters(), 10):
@@ -90,7 +115,10 @@ def training(model: nn.Module, x: Tensor) -> Run:
 def main() -> None:
     # Adam's moments decay into subnormal numbers, which Tensure flushes too.
     torch.set_flush_denormal(True)
-    workloads = {f.__name__.rstrip("_"): f for f in (matmul, slice_, concat, steps, tiny, mlp)}
+    workloads = {
+        f.__name__.rstrip("_"): f
+        for f in (matmul, slice_, concat, steps, tiny, mlp, cnn, transformer)
+    }
     print(json.dumps(list(workloads)), flush=True)
     prepared: dict[str, tuple[Run, list[float]]] = {}
     for name, seconds in map(str.split, sys.stdin):

@@ -5,7 +5,7 @@ mod bits;
 
 use tensure::prelude::*;
 
-dim!(Batch);
+dim!(Batch, Seq);
 
 /// One run of a workload. Asked to, it also reduces its result to a number that every side of a
 /// comparison must agree on; that part is not timed.
@@ -14,7 +14,7 @@ pub type Run = Box<dyn FnMut(bool) -> f64>;
 /// Makes a workload's inputs on a device.
 pub type Prepare<D> = fn(&D) -> Run;
 
-pub fn all<D: Device>() -> [(&'static str, Prepare<D>); 6] {
+pub fn all<D: Device>() -> [(&'static str, Prepare<D>); 8] {
     [
         ("matmul", matmul),
         ("slice", slice),
@@ -22,6 +22,8 @@ pub fn all<D: Device>() -> [(&'static str, Prepare<D>); 6] {
         ("steps", steps),
         ("tiny", tiny),
         ("mlp", mlp),
+        ("cnn", cnn),
+        ("transformer", transformer),
     ]
 }
 
@@ -29,6 +31,12 @@ pub fn all<D: Device>() -> [(&'static str, Prepare<D>); 6] {
 fn input<S: Shape, D: Device>(dev: &D, seed: u32, shape: S) -> Tensor<S, f32, D> {
     let count = shape.to_dyn().iter().product();
     dev.tensor_from_vec(Vec::from_iter((0..count).map(|i| bits::value(seed, i))), shape)
+}
+
+/// Numbers below `count`.
+fn classes<S: Shape, D: Device>(dev: &D, seed: u32, count: usize, shape: S) -> Tensor<S, i64, D> {
+    let class = |index| i64::from(bits::bits(seed, index)) % count as i64;
+    dev.tensor_from_vec(Vec::from_iter((0..shape.to_dyn().iter().product()).map(class)), shape)
 }
 
 /// Waits for a result, and reduces it to the check if that is wanted.
@@ -92,29 +100,53 @@ struct Mlp<D: Device> {
 fn mlp<D: Device>(dev: &D) -> Run {
     let x = input(dev, 1, (Batch(128), Const::<784>));
     let model = Mlp { first: Linear::new(dev), second: Linear::new(dev), output: Linear::new(dev) };
-    training(dev, model, (Batch(128),), move |model| {
+    training(dev, model, move |model| {
         model.output.forward(&model.second.forward(&model.first.forward(&x).relu()).relu())
     })
 }
 
+fn cnn<D: Device>(dev: &D) -> Run {
+    let x = input(dev, 1, (Batch(128), Const::<1>, Const::<28>, Const::<28>));
+    let model = (
+        (Conv2d::<1, 32, 3, 1, 1, f32, D>::new(dev), Relu, MaxPool2d::<2>::new()),
+        (Conv2d::<32, 64, 3, 1, 1, f32, D>::new(dev), Relu, MaxPool2d::<2>::new()),
+        (Flatten, Linear::<3136, 128, f32, D>::new(dev), Relu, Linear::<128, 10, f32, D>::new(dev)),
+    );
+    training(dev, model, move |model| model.forward(&x))
+}
+
+fn transformer<D: Device>(dev: &D) -> Run {
+    let tokens = classes(dev, 1, 256, (Batch(16), Seq(128)));
+    let block = || {
+        EncoderBlock::<256, 4, 1024, f32, D>::new(dev)
+            .pre_norm()
+            .causal()
+            .activation(Activation::Gelu)
+            .dropout(0.0)
+    };
+    let model = (
+        Embedding::<256, 256, f32, D>::new(dev),
+        [block(), block(), block(), block()],
+        LayerNorm::<256, f32, D>::new(dev),
+        Linear::<256, 256, f32, D>::new(dev),
+    );
+    training(dev, model, move |model| model.forward(&tokens).reshape_like((2048, Const::<256>)))
+}
+
 /// Forward, cross entropy, backward and AdamW. The check is the loss, which after the first step
 /// depends on every gradient.
-fn training<M: Module + 'static, Classes: Dim, D: Device>(
+fn training<M: Module + 'static, Rows: Dim, Classes: Dim, D: Device>(
     dev: &D,
     mut model: M,
-    rows: (Batch,),
-    forward: impl Fn(&M) -> Tensor<(Batch, Classes), f32, D> + 'static,
+    forward: impl Fn(&M) -> Tensor<(Rows, Classes), f32, D> + 'static,
 ) -> Run {
     for (seed, mut parameter) in (10..).zip(model.named_parameters()) {
         let fan_in = parameter.numel() / parameter.sizes()[0];
         let scale = if fan_in == 1 { 0.1 } else { (fan_in as f64).sqrt().recip() };
         parameter.set(&(input(dev, seed, DynShape::new(parameter.sizes())) * scale));
     }
-    let classes = forward(&model).shape().1.size() as i64;
-    let labels = dev.tensor_from_vec(
-        Vec::from_iter((0..rows.0.0).map(|i| i64::from(bits::bits(2, i)) % classes)),
-        rows,
-    );
+    let (rows, count) = forward(&model).shape();
+    let labels = classes(dev, 2, count.size(), (rows,));
     let mut optimizer = AdamW::new(1e-3);
     Box::new(move |check| {
         let loss = cross_entropy(&forward(&model), &labels);

@@ -40,6 +40,13 @@ pub fn try_soft_cross_entropy<S: HasAxis<Axis<-1>>, E: Float, D: Device>(
 }
 
 /// The terms of [`soft_cross_entropy`], to weight, mask or sum.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let dev = Cpu::default();
+/// let (logits, target) = (dev.tensor([[0f32, -50.]; 2]), dev.tensor([[1., 0.], [0.5, 0.5]]));
+/// assert_eq!(soft_cross_entropy_each(&logits, &target, &Default::default()).array(), [0., 25.]);
+/// ```
 #[operation]
 pub fn try_soft_cross_entropy_each<S: HasAxis<Axis<-1>>, E: Float, D: Device>(
     logits: &Tensor<S, E, D>,
@@ -70,6 +77,13 @@ pub fn try_nll_loss<S: HasAxis<Axis<-1>>, E: Float, D: Device>(
 }
 
 /// The weighted terms of [`nll_loss`], with zero for an ignored label.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let dev = Cpu::default();
+/// let (scores, options) = (dev.tensor([[-1f32, -2.]; 2]), CrossEntropyOptions::new().ignore_index(9));
+/// assert_eq!(nll_loss_each(&scores, &dev.tensor([1, 9]), &options).array(), [2., 0.]);
+/// ```
 #[operation]
 pub fn try_nll_loss_each<S: HasAxis<Axis<-1>>, E: Float, D: Device>(
     log_probabilities: &Tensor<S, E, D>,
@@ -96,6 +110,13 @@ pub fn try_kl_div<S: HasAxis<Axis<-1>>, E: Float, D: Device>(
 }
 
 /// The terms of [`kl_div`], to weight, mask or sum.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let dev = Cpu::default();
+/// let target = dev.tensor([[1f32, 0.], [0., 1.]]);
+/// assert_eq!(kl_div_each(&dev.tensor([[-0.5, -1.]; 2]), &target).array(), [0.5, 1.]);
+/// ```
 #[operation]
 pub fn try_kl_div_each<S: HasAxis<Axis<-1>>, E: Float, D: Device>(
     log_probabilities: &Tensor<S, E, D>,

@@ -48,7 +48,8 @@ losses! {
     /// ```
     /// # use tensure::prelude::*;
     /// let dev = Cpu::default();
-    /// assert_eq!(l1_loss(&dev.tensor([1f32, 5.]), &dev.tensor([2., 2.])).item(), 2.);
+    /// let (x, y) = (dev.tensor([1f32, 5.]), dev.tensor([2., 2.]));
+    /// assert_eq!((l1_loss(&x, &y).item(), l1_loss_each(&x, &y).array()), (2., [1., 3.]));
     /// ```
     l1_loss try_l1_loss try_l1_loss_each() absolute;
 
@@ -57,7 +58,8 @@ losses! {
     /// ```
     /// # use tensure::prelude::*;
     /// let dev = Cpu::default();
-    /// assert_eq!(huber_loss(&dev.tensor([1f32, 5.]), &dev.tensor([2., 2.]), 1.0).item(), 1.5);
+    /// let (x, y) = (dev.tensor([1f32, 5.]), dev.tensor([2., 2.]));
+    /// assert_eq!((huber_loss(&x, &y, 1.0).item(), huber_loss_each(&x, &y, 1.0).array()), (1.5, [0.5, 2.5]));
     /// ```
     huber_loss try_huber_loss try_huber_loss_each(delta) huber;
 
@@ -66,8 +68,9 @@ losses! {
     /// ```
     /// # use tensure::prelude::*;
     /// let dev = Cpu::default();
-    /// let loss = binary_cross_entropy_with_logits(&dev.tensor([-200f32, 200.]), &dev.tensor([1., 1.]));
-    /// assert_eq!(loss.item(), 100.);
+    /// let (x, y) = (dev.tensor([-200f32, 200.]), dev.tensor([1., 1.]));
+    /// assert_eq!(binary_cross_entropy_with_logits(&x, &y).item(), 100.);
+    /// assert_eq!(binary_cross_entropy_with_logits_each(&x, &y).array(), [200., 0.]);
     /// ```
     binary_cross_entropy_with_logits try_binary_cross_entropy_with_logits try_binary_cross_entropy_with_logits_each() logistic;
 }
