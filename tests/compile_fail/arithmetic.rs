@@ -107,6 +107,23 @@ fn layers() {
     let x = zeros::<Rank2<3, 4>>();
     let named = sized((Batch(2), Seq(5), Const::<8>));
     let layer: Linear<8, 3> = Linear::new(&Cpu::default());
+    let (dev, images) = (Cpu::default(), zeros::<Rank4<2, 3, 6, 6>>());
+    let features = (Conv2d::<3, 4, 3>::new(&dev), MaxPool2d::<2>::new());
+    checked! {
+        wrong: (features.clone(), Flatten, Linear::<36, 5>::new(&dev)).forward(&images),
+        right: (features.clone(), Flatten, Linear::<16, 5>::new(&dev)).forward(&images),
+        error: "cannot multiply `(Const<2>, Const<16>)` by `(Const<36>, Const<5>)`"
+    }
+    checked! {
+        wrong: (features.clone(), Conv2d::<3, 2, 1>::new(&dev)).forward(&images),
+        right: (features.clone(), Conv2d::<4, 2, 1>::new(&dev)).forward(&images),
+        error: "the input has `Const<4>` channels, but the weight takes `Const<3>`"
+    }
+    checked! {
+        wrong: BatchNorm::<6>::new(&dev).forward(&images),
+        right: BatchNorm::<3>::new(&dev).forward(&images),
+        error: "the layer takes `Const<6>` at `Axis<1>`, but the input's shape is `(Const<2>, Const<3>, Const<6>, Const<6>)`"
+    }
     checked! {
         wrong: layer.forward(&x),
         right: layer.forward(&zeros::<Rank2<3, 8>>()),

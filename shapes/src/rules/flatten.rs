@@ -1,7 +1,7 @@
 //! Rules that merge neighbouring axes and split one into several.
 
 use crate::{
-    Axes, Axes2, Axis, DynShape, HasAxis, Shape,
+    Axes, Axes2, Axis, Const, Dim, DynShape, HasAxis, KnownLate, Shape,
     arithmetic::{Computed, ProductOf, twin::flatten_as},
     list::{Append, Slot, ToList, ToShape},
 };
@@ -137,4 +137,23 @@ where
     Before: Append<Tail, List: ToShape<Shape = Out>>,
 {
     type Out = Out;
+}
+
+/// A flattened shape, unchanged. No impl can be chosen before its last size is computed, so the next
+/// layer of a chain cannot guess that size, and a mismatch is reported as that layer's.
+#[doc(hidden)]
+pub trait Settled: Shape {
+    type Same: Shape;
+}
+
+impl<B: Dim, const N: usize> Settled for (B, Const<N>) {
+    type Same = Self;
+}
+
+impl<B: Dim, Last: Dim<Kind = KnownLate>> Settled for (B, Last) {
+    type Same = Self;
+}
+
+impl Settled for DynShape {
+    type Same = Self;
 }

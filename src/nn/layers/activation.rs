@@ -2,7 +2,7 @@
 
 use tensure_kernels::{Device, Element, Float};
 use tensure_macros::operation;
-use tensure_shapes::{Axis, FlattenShape, Shape};
+use tensure_shapes::{Axis, FlattenShape, Settled, Shape};
 
 use crate::autograd::Var;
 use crate::error::Result;
@@ -87,11 +87,13 @@ impl Activation {
 #[derive(Clone, Copy, Debug, Default, Module)]
 pub struct Flatten;
 
-impl<S: FlattenShape<Axis<1>>, E: Element, D: Device> Forward<Tensor<S, E, D>> for Flatten {
-    type Output = Tensor<<S as FlattenShape<Axis<1>>>::Out, E, D>;
+impl<S: FlattenShape<Axis<1>, Out: Settled>, E: Element, D: Device> Forward<Tensor<S, E, D>>
+    for Flatten
+{
+    type Output = Tensor<<<S as FlattenShape<Axis<1>>>::Out as Settled>::Same, E, D>;
 
     #[operation("Flatten")]
     fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
-        input.try_flatten(Axis::<1>)
+        Ok(Tensor::wrap(input.try_flatten(Axis::<1>)?.var))
     }
 }
