@@ -12,9 +12,7 @@ use crate::error::{Result, named, or_panic};
 
 /// A shape that has `N` axes, so that `[usize; N]` is an index into it. For [`DynShape`] that is
 /// checked at run time.
-#[diagnostic::on_unimplemented(
-    message = "an index of {N} numbers does not fit a tensor of shape `{Self}`"
-)]
+#[diagnostic::on_unimplemented(message = "this takes {N} axes, and the tensor's shape is `{Self}`")]
 pub trait HasRank<const N: usize>: Shape {}
 
 impl<const N: usize> HasRank<N> for DynShape {}

@@ -7,14 +7,15 @@ use tensure_shapes::{Const, Dim};
 use super::Fixed;
 use crate::error::Result;
 use crate::nn::{Forward, Module};
+use crate::ops::pooling::erased::{Summary, pool};
 use crate::ops::pooling_twins::{avg_pool1d_as, avg_pool2d_as, max_pool1d_as, max_pool2d_as};
 use crate::ops::{Pool, PoolSettings, PoolShape};
-use crate::tensor::Tensor;
+use crate::tensor::{HasRank, Tensor};
 
 impl<K: Fixed, S: Fixed, P: Fixed, D: Fixed, R: Default> Fixed for Pool<K, S, P, D, R> {}
 
 macro_rules! windows {
-    ($($alias:ident $name:ident $label:literal $method:ident $fallible:ident $twin:ident ($($side:ident),*) [$($bound:tt)*];)*) => {$(
+    ($($alias:ident $name:ident $label:literal $method:ident $summary:ident $twin:ident $rank:literal [$($bound:tt)*];)*) => {$(
         #[doc = concat!("[`Tensor::", stringify!($method), "`] as a layer.")]
         pub type $alias<const KERNEL: usize, const STRIDE: usize = KERNEL, const PADDING: usize = 0> =
             $name<Pool<Const<KERNEL>, Const<STRIDE>, Const<PADDING>>>;
@@ -37,25 +38,27 @@ macro_rules! windows {
             }
         }
 
-        impl<B: Dim, C: Dim, $($side: Dim,)* P: PoolSettings<$($bound)*>, E: Float, D: Device> Forward<Tensor<(B, C, $($side),*), E, D>> for $name<P>
+        // With the shape as one parameter, the next layer of a chain cannot guess the channels
+        // before they are known, and a mismatch is reported as that layer's.
+        impl<S, P: PoolSettings<$($bound)*>, E: Float, D: Device> Forward<Tensor<S, E, D>> for $name<P>
         where
-            (B, C, $($side),*): PoolShape<P, $twin>,
+            S: PoolShape<P, $twin> + HasRank<$rank>,
         {
-            type Output = Tensor<<(B, C, $($side),*) as PoolShape<P, $twin>>::Out, E, D>;
+            type Output = Tensor<<S as PoolShape<P, $twin>>::Out, E, D>;
 
             #[operation($label)]
-            fn try_forward(&self, input: &Tensor<(B, C, $($side),*), E, D>) -> Result<Self::Output> {
-                input.$fallible(self.0)
+            fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
+                pool(&input.var, Summary::$summary, self.0.values()).map(Tensor::wrap)
             }
         }
     )*};
 }
 
 windows! {
-    MaxPool1d MaxPool1dOf "MaxPool1d" max_pool1d try_max_pool1d max_pool1d_as (L) [];
-    MaxPool2d MaxPool2dOf "MaxPool2d" max_pool2d try_max_pool2d max_pool2d_as (H, W) [];
-    AvgPool1d AvgPool1dOf "AvgPool1d" avg_pool1d try_avg_pool1d avg_pool1d_as (L) [Dilation = Const<1>];
-    AvgPool2d AvgPool2dOf "AvgPool2d" avg_pool2d try_avg_pool2d avg_pool2d_as (H, W) [Dilation = Const<1>];
+    MaxPool1d MaxPool1dOf "MaxPool1d" max_pool1d Max max_pool1d_as 3 [];
+    MaxPool2d MaxPool2dOf "MaxPool2d" max_pool2d Max max_pool2d_as 4 [];
+    AvgPool1d AvgPool1dOf "AvgPool1d" avg_pool1d Mean avg_pool1d_as 3 [Dilation = Const<1>];
+    AvgPool2d AvgPool2dOf "AvgPool2d" avg_pool2d Mean avg_pool2d_as 4 [Dilation = Const<1>];
 }
 
 /// [`Tensor::adaptive_avg_pool2d`] to `HEIGHT` by `WIDTH`, as a layer.

@@ -1,7 +1,7 @@
 //! Pooling in one and two dimensions, and resizing images.
 
 mod adaptive;
-mod erased;
+pub(crate) mod erased;
 mod resize;
 mod rules;
 mod settings;
