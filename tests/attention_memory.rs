@@ -4,17 +4,10 @@ use tensure::prelude::*;
 
 mod common;
 
-/// The most memory that this process has had resident, in bytes.
-fn peak() -> Option<usize> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(line.split_whitespace().next()?.parse::<usize>().ok()? << 10)
-}
-
 #[test]
 fn the_scores_are_never_stored() {
     const LEN: usize = 12_000;
-    let Some(before) = peak() else {
+    let Some(before) = common::memory("VmHWM") else {
         return common::skip("the system does not report its peak memory");
     };
     let dev = Cpu::default();
@@ -26,6 +19,6 @@ fn the_scores_are_never_stored() {
     common::assert_close(&gradient[..4], &[harmonic; 4], 1e-4, "the first value's share");
 
     // The visible half of the scores alone would take 288 MB.
-    let grown = peak().unwrap() - before;
+    let grown = common::memory("VmHWM").unwrap() - before;
     assert!(grown < 40 << 20, "the peak grew by {grown} bytes");
 }

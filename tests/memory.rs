@@ -6,9 +6,7 @@ use tensure::prelude::*;
 
 /// The process's resident memory in megabytes, on a system that tells.
 fn resident() -> Option<f64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
-    Some(kilobytes.trim_end_matches("kB").trim().parse::<f64>().ok()? / 1024.0)
+    common::memory("VmRSS").map(|bytes| bytes as f64 / f64::from(1 << 20))
 }
 
 fn growth(work: impl FnOnce()) -> f64 {

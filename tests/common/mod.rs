@@ -70,6 +70,14 @@ pub fn printed(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// A figure of this process in bytes, on a system that tells: `VmRSS` for its resident memory,
+/// `VmHWM` for the most that it has had, or `VmPeak` for the most that it has reserved.
+pub fn memory(figure: &str) -> Option<usize> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find(|line| line.starts_with(figure))?;
+    Some(line.split_whitespace().nth(1)?.parse::<usize>().ok()? << 10)
+}
+
 /// A way to lay the same values out in a buffer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Arrangement {

@@ -147,7 +147,8 @@ fn two_tensors_with_one_path_are_refused() {
 #[test]
 #[cfg(target_os = "linux")]
 fn loading_takes_little_more_memory_than_the_weights() {
-    use crate::process::{assert_passes, child, child_folder, memory};
+    use crate::common::memory;
+    use crate::process::{assert_passes, child, child_folder};
     const WEIGHTS: usize = 64 << 20;
     // Broadcast from one number, so it takes no memory until it is loaded.
     fn hollow<E: Float>() -> Vec<Param<(usize,), E>> {
@@ -159,10 +160,10 @@ fn loading_takes_little_more_memory_than_the_weights() {
         hollow::<bf16>().save(path).unwrap();
         return assert_passes(child(folder.path()));
     };
-    let (mut model, before) = (hollow::<f32>(), memory("VmHWM"));
+    let (mut model, before) = (hollow::<f32>(), memory("VmHWM").unwrap());
     let state = StateDict::open(folder.join("large.safetensors")).unwrap();
-    assert!(memory("VmHWM") - before < WEIGHTS / 8);
+    assert!(memory("VmHWM").unwrap() - before < WEIGHTS / 8);
     model.load_state_dict(&state, LoadOptions::new().convert_types()).unwrap();
-    let growth = (memory("VmHWM") - before) as f64 / WEIGHTS as f64;
+    let growth = (memory("VmHWM").unwrap() - before) as f64 / WEIGHTS as f64;
     assert!((0.9..1.25).contains(&growth), "it took {growth} times the weights");
 }

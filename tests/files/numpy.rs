@@ -152,12 +152,13 @@ fn a_zip_bomb_is_refused_before_it_is_inflated() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_false_size_within_the_limit_is_not_allocated() {
-    use crate::process::{assert_passes, child, child_folder, memory};
+    use crate::common::memory;
+    use crate::process::{assert_passes, child, child_folder};
     if child_folder().is_none() {
         return assert_passes(child(&std::env::temp_dir()));
     }
     let liar = archive_that_claims(250_000_000, &incompressible(256_000));
-    let before = memory("VmPeak");
+    let before = memory("VmPeak").unwrap();
     assert_refused(&liar, &["`x`", "claims 2500000", "lacks 249744000"]);
-    assert!(memory("VmPeak") - before < 100 << 20);
+    assert!(memory("VmPeak").unwrap() - before < 100 << 20);
 }

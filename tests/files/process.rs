@@ -49,11 +49,3 @@ pub fn listing(folder: &Path) -> Vec<String> {
     names.sort();
     names
 }
-
-/// A figure of this process in bytes, such as `VmHWM`, the most memory that it has had.
-#[cfg(target_os = "linux")]
-pub fn memory(figure: &str) -> usize {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find(|line| line.starts_with(figure)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() << 10
-}

@@ -35,9 +35,7 @@ fn run_alone(backend: &str, case: &str) -> bool {
 
 /// The greatest resident size so far, in megabytes.
 fn peak() -> f64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    line.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024e-6
+    crate::common::memory("VmHWM").unwrap() as f64 * 1e-6
 }
 
 fn measure<D: Device>(dev: &D, case: &str) {
