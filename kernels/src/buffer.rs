@@ -1,5 +1,8 @@
 //! Memory on a device, and checked views of it.
 
+use std::any::Any;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
 use crate::element::{cast, cast_mut};
 use crate::{AnyDevice, DType, Element, Layout, Result, cpu};
 
@@ -9,6 +12,18 @@ pub struct Buffer {
     dtype: DType,
     len: usize,
     pub(crate) memory: Memory,
+    /// Boxed, since few buffers have any.
+    forms: OnceLock<Box<Forms>>,
+}
+
+/// What [`Buffer::derived`] keeps: pairs of a key and a form, each pair of another type.
+#[derive(Default)]
+struct Forms(Mutex<Vec<Box<dyn Any + Send>>>);
+
+impl Forms {
+    fn lock(&self) -> MutexGuard<'_, Vec<Box<dyn Any + Send>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 pub(crate) enum Memory {
@@ -21,7 +36,7 @@ impl Buffer {
     /// `memory` has room for `len` elements.
     #[inline]
     pub(crate) fn new(device: AnyDevice, dtype: DType, len: usize, memory: Memory) -> Self {
-        Self { device, dtype, len, memory }
+        Self { device, dtype, len, memory, forms: OnceLock::new() }
     }
 
     /// The device that holds it.
@@ -74,11 +89,40 @@ impl Buffer {
     /// Whoever writes the bytes of a `bool` buffer writes only 0 and 1.
     #[inline]
     pub(crate) fn host_bytes_mut(&mut self) -> Result<&mut [u8]> {
+        self.forms.take();
         match &mut self.memory {
             Memory::Host(block) => Ok(&mut block[..self.len * self.dtype.size()]),
             #[cfg(feature = "opencl")]
             Memory::OpenCl(_) => Err(not_on_host()),
         }
+    }
+
+    /// A form of the elements that is costly to make, such as packed weights. It is kept until the
+    /// buffer is written or dropped, or a form of the same types is asked for under another `key`.
+    ///
+    /// The key holds whatever else the form depends on, such as a layout. Neither may hold this
+    /// buffer. No lock is held during `make`, so threads that come at once may each run it. Only a
+    /// buffer on the CPU keeps anything.
+    pub fn derived<K: PartialEq + Send + 'static, T: Send + Sync + 'static>(
+        &self,
+        key: K,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<Arc<T>> {
+        if !matches!(self.memory, Memory::Host(_)) {
+            return make().map(Arc::new);
+        }
+        let forms = self.forms.get_or_init(Box::default);
+        if let Some((known, form)) =
+            forms.lock().iter().find_map(|pair| pair.downcast_ref::<(K, Arc<T>)>())
+            && *known == key
+        {
+            return Ok(form.clone());
+        }
+        let form = Arc::new(make()?);
+        let mut pairs = forms.lock();
+        pairs.retain(|pair| !pair.is::<(K, Arc<T>)>());
+        pairs.push(Box::new((key, form.clone())));
+        Ok(form)
     }
 
     #[inline]
@@ -163,5 +207,25 @@ impl<'a> ViewMut<'a> {
         let (from, to) = (source.layout.sizes(), self.layout.sizes());
         ensure!(from == to, Shape, "cannot write shape {from} into a region of shape {to}");
         source.buffer.expect_dtype(self.buffer.dtype)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::DType;
+    use crate::cpu::Cpu;
+    use crate::traits::MemoryKernel;
+
+    #[test]
+    fn a_derived_form_lasts_until_a_write_or_another_key() {
+        let mut buffer = Cpu::default().allocate(DType::F32, 4).unwrap();
+        let form = |buffer: &super::Buffer, key: u8, fresh: i32| {
+            *buffer.derived(key, || Ok(fresh)).unwrap()
+        };
+        assert_eq!([form(&buffer, 0, 1), form(&buffer, 0, 2)], [1, 1]);
+        assert_eq!(*buffer.derived(0u8, || Ok("another type")).unwrap(), "another type");
+        assert_eq!([form(&buffer, 0, 3), form(&buffer, 1, 4), form(&buffer, 0, 5)], [1, 4, 5]);
+        buffer.host_mut::<f32>().unwrap()[0] = 1.0;
+        assert_eq!(form(&buffer, 0, 6), 6);
     }
 }
