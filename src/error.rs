@@ -2,12 +2,22 @@
 
 pub use tensure_kernels::{Error, ErrorKind, Result};
 
-/// Runs an operation's body, and puts the operation's name on its error.
+use crate::profile::Span;
+
+/// Runs an operation's body, and puts the operation's name on its error and in any profile.
 #[inline(always)]
 pub(crate) fn named<T>(operation: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
-    match body() {
-        Ok(value) => Ok(value),
-        Err(error) => Err(error.during(operation)),
+    let span = Span::forward(operation);
+    let mut result = body();
+    finish(span, operation, if let Err(error) = &mut result { Some(error) } else { None });
+    result
+}
+
+/// Not generic, since every use of an operation in a program would otherwise compile it again.
+fn finish(span: Span, operation: &'static str, error: Option<&mut Error>) {
+    span.end();
+    if let Some(error) = error {
+        *error = error.clone().during(operation);
     }
 }
 

@@ -16,6 +16,7 @@
 //! | Compute with one | [`Tensor`], [`s!`], [`einsum!`] |
 //! | Build and train a model | [`nn`], [`optim`], [`data`] |
 //! | Save and load | [`io`] |
+//! | See where time and memory go | [`profile`] |
 //!
 //! Whatever can fail on run-time sizes, indices, memory or a device has a `try_` form that returns
 //! an [`Error`]. The plain form panics with the same text, at the caller's line.
@@ -26,6 +27,8 @@ extern crate self as tensure;
 
 #[macro_use(bail, ensure, error)]
 extern crate tensure_kernels;
+
+mod profile;
 
 mod error;
 
@@ -54,6 +57,7 @@ pub use ops::{
     einsum::{einsum, try_einsum},
     shape::s,
 };
+pub use profile::{OperationCost, Profile, profile};
 pub use tensor::{ArrayShape, GhostTensor, HasGhost, HasRank, HasShape, Iter, Tensor, TensorData};
 pub use tensure_kernels::cpu::Cpu;
 #[cfg(feature = "opencl")]
@@ -94,28 +98,5 @@ pub mod prelude {
     };
 }
 
-/// Runs the Rust blocks of the README and the manual as doc tests.
 #[cfg(doctest)]
-mod manual {
-    macro_rules! pages {
-        ($($name:ident $path:literal)*) => {$(
-            #[doc = include_str!($path)]
-            struct $name;
-        )*};
-    }
-
-    pages! {
-        Readme "../README.md"
-        Data "../docs/data.md"
-        Files "../docs/files.md"
-        Gradients "../docs/gradients.md"
-        Shapes "../docs/shapes.md"
-        Training "../docs/training.md"
-    }
-
-    #[cfg(feature = "opencl")]
-    pages!(Devices "../docs/devices.md");
-
-    #[cfg(feature = "models")]
-    pages!(Models "../docs/models.md");
-}
+mod manual;

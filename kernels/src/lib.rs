@@ -21,6 +21,7 @@ pub mod opencl;
 mod pool;
 mod stream;
 pub mod traits;
+mod usage;
 
 pub use buffer::{Buffer, View, ViewMut};
 pub use device::{AnyDevice, Backend, Device};
@@ -29,6 +30,7 @@ pub use element::*;
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Layout, MAX_RANK, Offsets, Sizes, Tuple};
 pub use stream::{Draw, RandomStream};
+pub use usage::Usage;
 
 mod sealed {
     /// Keeps other crates from implementing a trait, so that the trait can grow.

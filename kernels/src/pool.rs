@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::Result;
+use crate::{Result, Usage};
 
 /// What the pool may hold beyond a quarter more than the most that was ever in use.
 const SLACK: usize = 64 << 20;
@@ -71,6 +71,7 @@ impl<B> Pool<B> {
     pub fn give(&self, block: B, capacity: usize) {
         let mut shelves = self.lock();
         shelves.used_bytes -= capacity;
+        Usage::note_given(capacity);
         if let Some(room) = shelves.spare_limit.checked_sub(capacity) {
             shelves.shrink_to(room);
             shelves.clock += 1;
@@ -92,6 +93,7 @@ impl<B> Pool<B> {
 
 impl<B> Shelves<B> {
     fn note_use(&mut self, capacity: usize) {
+        Usage::note_taken(capacity);
         self.used_bytes += capacity;
         self.peak_bytes = self.peak_bytes.max(self.used_bytes);
     }

@@ -10,6 +10,7 @@ use tensure_kernels::{Layout, Sizes};
 use super::node::{Edge, Node};
 use super::{Gradients, Var, no_grad};
 use crate::error::Result;
+use crate::profile::Span;
 use crate::raw::RawTensor;
 
 /// Finds the gradients of everything that `result` came from, given its own.
@@ -34,7 +35,9 @@ pub(crate) fn backward(result: Var, upstream: RawTensor) -> Result<Gradients> {
             let gradient =
                 if kept { gradients.find(node.id).cloned() } else { gradients.take(node.id) };
             let gradient = gradient.expect("a node waits only once it has a gradient");
+            let span = Span::backward(node.operation);
             (node.rule)(gradient, &mut Inputs { edges: &node.edges.0, walk: &mut walk })?;
+            span.end();
         }
         Ok(walk.gradients)
     })

@@ -17,6 +17,8 @@ pub(super) struct Node<R: ?Sized = Rule> {
     pub id: Id,
     /// Whether the result's gradient stays in the store after use.
     pub retained: AtomicBool,
+    /// The operation that made it, if that was during a profile.
+    pub operation: Option<&'static str>,
     pub edges: Edges,
     pub rule: R,
 }

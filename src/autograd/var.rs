@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use super::node::{Edge, Edges, Node};
 use super::{Ghost, Id, Inputs, is_recording};
 use crate::error::Result;
+use crate::profile::current_operation;
 use crate::raw::RawTensor;
 
 /// What a `Tensor` holds, and what shape-erased operations take and give.
@@ -70,8 +71,8 @@ impl Var {
     where
         R: Fn(RawTensor, &mut Inputs<'_>) -> Result<()> + Send + Sync + 'static,
     {
-        let id = Id::fresh();
-        let node = Arc::new(Node { id, retained: false.into(), edges: edges(inputs), rule });
+        let (id, retained, operation) = (Id::fresh(), false.into(), current_operation());
+        let node = Arc::new(Node { id, retained, operation, edges: edges(inputs), rule });
         Self { raw, id, tracked: true, node: Some(node) }
     }
 

@@ -50,6 +50,11 @@ impl MemoryKernel for OpenCl {
         self.write_region(Effect::Fill, &value, target.layout, target)
     }
 
+    fn wait_for_queue(&self) {
+        // A queue that has failed fails the next read too.
+        let _ = self.runtime().queue.finish();
+    }
+
     fn finish_queued(&self) -> Result<()> {
         let runtime = self.runtime();
         let finished = runtime.queue.finish();

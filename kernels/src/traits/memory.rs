@@ -17,6 +17,9 @@ pub trait MemoryKernel: Sealed {
     /// Sets every element of a region.
     fn fill_region(&self, target: ViewMut<'_>, value: Scalar) -> Result<()>;
 
+    /// Waits for all queued work, and leaves any error for the next read to report.
+    fn wait_for_queue(&self) {}
+
     /// Waits for all queued work, and reports any error that it met.
     fn finish_queued(&self) -> Result<()>;
 }

@@ -1,0 +1,23 @@
+//! Runs the Rust blocks of the README and the manual as doc tests.
+
+macro_rules! pages {
+    ($($name:ident $path:literal)*) => {$(
+        #[doc = include_str!($path)]
+        struct $name;
+    )*};
+}
+
+pages! {
+    Readme "../README.md"
+    Data "../docs/data.md"
+    Files "../docs/files.md"
+    Gradients "../docs/gradients.md"
+    Shapes "../docs/shapes.md"
+    Training "../docs/training.md"
+}
+
+#[cfg(feature = "opencl")]
+pages!(Devices "../docs/devices.md");
+
+#[cfg(feature = "models")]
+pages!(Models "../docs/models.md");
