@@ -1,114 +1,98 @@
 #!/usr/bin/env python3
-"""Times Tensure beside its peers, in turns, and prints a table: `benches/compare.py [NAME...]`.
+"""Measures Tensure beside its peers, and writes the tables and the chart of docs/performance.md.
 
-PyTorch is installed from PyPI into target/peers, unless --python names an interpreter that has it.
-
-Each side is a process. It first prints a JSON list of its workloads. Then, for each line
-"WORKLOAD SECONDS", it prints {"check": [...], "milliseconds": [...]}: a digest of each of its first
-three results, which all sides must agree on, and the times of the runs in those seconds.
+It installs or builds each peer on first use. It needs Linux, Python 3.11, cargo and a C compiler.
 """
 
 import argparse
-import json
-import math
-import os
-import statistics
+import signal
 import subprocess
 import sys
-import time
-import venv
 from pathlib import Path
+from statistics import median
 
-ROOT = Path(__file__).resolve().parent.parent
-THREAD_SETTINGS = ("RAYON_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "MATMUL_NUM_THREADS")
-
-
-class Side:
-    def __init__(self, name: str, command: list[str], threads: int) -> None:
-        environment = os.environ | dict.fromkeys(THREAD_SETTINGS, str(threads))
-        pipe = subprocess.PIPE
-        self.name = name
-        self.process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, text=True, env=environment
-        )
-        self.workloads: list[str] = json.loads(self.read())
-
-    def read(self) -> str:
-        assert self.process.stdout
-        return self.process.stdout.readline() or sys.exit(f"{self.name} has stopped")
-
-    def time(self, workload: str, seconds: float) -> tuple[list[float], list[float]]:
-        # Lets the threads of the side before this one stop spinning.
-        time.sleep(0.05)
-        print(workload, seconds, file=self.process.stdin, flush=True)
-        answer = json.loads(self.read())
-        return answer["check"], answer["milliseconds"]
+from comparison import report
+from comparison.catalogue import OURS, PEERS, ROOT, RUST_PEERS, WORKLOADS
+from comparison.programs import Programs
+from comparison.results import Results, hardware
+from comparison.sections import SECTIONS, Plan
+from comparison.tables import TABLES, number
 
 
-def build(*arguments: str) -> str:
-    """Builds one program with cargo, and returns its path."""
-    command = ["cargo", *arguments, "--message-format=json-render-diagnostics"]
-    lines = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
-    return str([path for line in lines if (path := json.loads(line).get("executable"))][-1])
+def key(name: str) -> str:
+    return name.lower().replace(" ", "")
 
 
-def python_with_torch() -> str:
-    folder = ROOT / "target/peers/python"
-    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    if not python.exists():
-        venv.create(folder, with_pip=True)
-    subprocess.check_call([python, "-m", "pip", "install", "--quiet", "torch", "numpy"])
-    return str(python)
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add(
+        "names",
+        nargs="*",
+        help="only these rows: workloads; shapes in the form of benches/shapes.txt, or the start of"
+        f" some, such as conv/; or the libraries of `builds`, such as {OURS}",
+    )
+    add(
+        "--sections", nargs="*", choices=SECTIONS, help="by default all, or the first to fit a name"
+    )
+    add("--peers", nargs="*", choices=[key(peer) for peer in PEERS], help="by default all")
+    add("--rounds", type=int, help="how many turns each side gets at each workload")
+    add("--seconds", type=float, help="how long a turn lasts")
+    add("--threads", type=int, default=2)
+    add("--ours", type=Path, help="a built `--bench workloads`, in place of a release build")
+    add("--ours-opencl", type=Path, help="a built `--bench opencl`")
+    add("--python", type=Path, help="an interpreter that has benches/peers/requirements.txt")
+    add("--peers-dir", type=Path, default=ROOT / "target/peers", help="where the peers are built")
+    add("--results", type=Path, default=ROOT / "target/comparison", help="where results are kept")
+    add("--publish", action="store_true", help="write the page and the chart into docs/")
+    options = parser.parse_args()
+
+    if any(n is not None and n <= 0 for n in (options.rounds, options.seconds, options.threads)):
+        parser.error("--rounds, --seconds and --threads must be above 0")
+    homes = dict.fromkeys(WORKLOADS, "workloads") | dict.fromkeys((OURS, *RUST_PEERS), "builds")
+    for name in options.names:
+        if name not in homes and "/" not in name:
+            parser.error(f"`{name}` is neither a shape nor one of {', '.join(homes)}")
+    if options.sections is None:
+        fitting = dict.fromkeys(homes.get(name, "sweep") for name in options.names)
+        options.sections = list(fitting or SECTIONS)
+    return options
 
 
-def measure(sides: list[Side], workload: str, rounds: int, seconds: float) -> list[list[float]]:
-    """Each side's times, after a warm-up that also compares their results."""
-    checks = [side.time(workload, seconds)[0] for side in sides]
-    for side, check in zip(sides, checks, strict=True):
-        if not all(math.isclose(a, b, rel_tol=2e-3) for a, b in zip(check, checks[0], strict=True)):
-            sys.exit(f"{workload}: {side.name} computes {check}, and {sides[0].name} {checks[0]}")
-    times: list[list[float]] = [[] for _ in sides]
-    for _ in range(rounds):
-        for side, samples in zip(sides, times, strict=True):
-            samples += side.time(workload, seconds)[1]
-    return times
-
-
-def spread(samples: list[float]) -> str:
-    deciles = statistics.quantiles(samples, n=10, method="inclusive")
-    return f"{deciles[4]:.3g} ({deciles[0]:.3g} to {deciles[8]:.3g})"
+def measure(section: str, programs: Programs, options: argparse.Namespace) -> None:
+    peers = [peer for peer in PEERS if options.peers is None or key(peer) in options.peers]
+    plan = Plan(programs, options.names, peers, options.rounds, options.seconds)
+    plan.about["Processor"] = hardware()
+    results = Results(plan.about)
+    try:
+        with programs.running:
+            for name, row in SECTIONS[section](plan):
+                results.rows[name] = row
+                medians = (f"{side} {number(median(samples))}" for side, samples in row.items())
+                print(f"{section} {name}: {', '.join(medians)}", file=sys.stderr)
+    finally:
+        results.save(options.results, section)
+    if results.rows:
+        print(*(f"\n{table(results)}" for table in TABLES[section].values()), sep="\n", flush=True)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Times Tensure beside its peers.")
-    parser.add_argument("workloads", nargs="*", help="all of them unless given")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=20)
-    parser.add_argument("--seconds", type=float, default=0.1, help="for each side in a round")
-    parser.add_argument("--python", help="an interpreter that has PyTorch")
-    options = parser.parse_args()
-
-    peer = ["--manifest-path=benches/peers/matrixmultiply/Cargo.toml", "--target-dir=target/peers"]
-    commands = {
-        "Tensure": [build("bench", "--no-run", "--bench=workloads"), "--serve"],
-        "PyTorch": [options.python or python_with_torch(), str(ROOT / "benches/peers/pytorch.py")],
-        "matrixmultiply": [build("build", "--release", *peer)],
-    }
-    sides = [Side(name, command, options.threads) for name, command in commands.items()]
-    if unknown := set(options.workloads) - set(sides[0].workloads):
-        parser.error(f"there is no workload {unknown.pop()}; choose from {sides[0].workloads}")
-
-    print(f"Milliseconds on {options.threads} threads: median (10th to 90th percentile)\n")
-    print("| Workload |", *(f"{side.name} |" for side in sides), "Speed-up |")
-    print("|---" * (len(sides) + 2) + "|")
-    for workload in options.workloads or sides[0].workloads:
-        able = [side for side in sides if workload in side.workloads]
-        times = measure(able, workload, options.rounds, options.seconds)
-        cells = {side: spread(samples) for side, samples in zip(able, times, strict=True)}
-        ours, *theirs = map(statistics.median, times)
-        row = (f"{cells.get(side, '')} |" for side in sides)
-        print(f"| `{workload}` |", *row, f"{min(theirs) / ours:.2f} |", flush=True)
+    options = parse()
+    # The sides are stopped between turns, and would outlive an exit that does not unwind.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, lambda code, _: sys.exit(128 + code))
+    given = {OURS: options.ours, "OpenCL": options.ours_opencl, "python": options.python}
+    ready = {name: path for name, path in given.items() if path}
+    programs = Programs(options.peers_dir.resolve(), options.threads, ready)
+    options.results.mkdir(parents=True, exist_ok=True)
+    for section in options.sections:
+        measure(section, programs, options)
+    folder = report.PAGE.parent if options.publish else options.results
+    print(f"\nWrote {report.write(options.results, folder, keep_old=options.publish)}")
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"compare.py: {error}")

@@ -1,16 +1,13 @@
-"""Times CLBlast's SGEMM for benches/opencl.rs, so that building Tensure needs no CLBlast.
-
-Usage: clblast.py DEVICE_NAME SIDE. For each line of input it multiplies two square matrices, and
-prints the seconds that this took and a weighted sum of the product.
-"""
+"""CLBlast's side, for `matmul` on the OpenCL device that the first argument names."""
 
 import ctypes
 import ctypes.util
 import sys
-import time
-from array import array
 from ctypes import byref, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
 
+from side import Run, serve, values
+
+SIDE = 1024
 ALL_DEVICES = 0xFFFFFFFF
 DEVICE_NAME = 0x102B
 READ_WRITE_COPY = 1 | 32
@@ -44,9 +41,9 @@ def find_device(cl: ctypes.CDLL, wanted: str) -> c_void_p:
     sys.exit(f"no OpenCL device is named {wanted}")
 
 
-def main() -> None:
+def matmul(_name: str) -> Run:
     cl, blas = load("OpenCL", "ocl-icd-libopencl1"), load("clblast", "libclblast-dev")
-    device, side = find_device(cl, sys.argv[1]), int(sys.argv[2])
+    device = find_device(cl, sys.argv[1])
 
     def create(kind: str, *arguments: object) -> c_void_p:
         function, status = getattr(cl, f"clCreate{kind}"), c_int()
@@ -57,24 +54,30 @@ def main() -> None:
 
     context = create("Context", None, 1, byref(device), None, None)
     queue = create("CommandQueue", context, device, c_uint64(0))
-    size, zero, count = c_size_t(4 * side * side), c_size_t(0), c_size_t(side)
-
-    def upload(period: int) -> c_void_p:
-        values = array("f", (i % period - period // 2 for i in range(side * side)))
-        return create("Buffer", context, c_uint64(READ_WRITE_COPY), size, values.tobytes())
-
-    left, right, product = upload(13), upload(17), upload(1)
-    result = (c_float * (side * side))()
+    size, zero, count = c_size_t(4 * SIDE * SIDE), c_size_t(0), c_size_t(SIDE)
+    left, right, product = (
+        create("Buffer", context, c_uint64(READ_WRITE_COPY), size, start.tobytes())
+        for start in (values(seed, SIDE, SIDE) for seed in (1, 2, 3))
+    )
     sizes = (ROW_MAJOR, NOT_TRANSPOSED, NOT_TRANSPOSED, count, count, count)
     operands = (c_float(1), left, zero, count, right, zero, count, c_float(0), product, zero, count)
-    for _ in sys.stdin:
-        start = time.perf_counter()
+
+    class Product:
+        """Stays on the device until a check asks NumPy to convert it."""
+
+        def __array__(self, dtype: object = None, copy: object = None) -> object:
+            host = values(0, SIDE, SIDE)
+            address = c_void_p(host.ctypes.data)
+            check(cl.clEnqueueReadBuffer(queue, product, 1, zero, size, address, 0, None, None))
+            return host
+
+    def run() -> list[Product]:
         check(blas.CLBlastSgemm(*sizes, *operands, byref(queue), None))
         check(cl.clFinish(queue))
-        seconds = time.perf_counter() - start
-        check(cl.clEnqueueReadBuffer(queue, product, 1, zero, size, result, 0, None, None))
-        print(seconds, sum(x * (i % 7 + 1) for i, x in enumerate(result)), flush=True)
+        return [Product()]
+
+    return run
 
 
 if __name__ == "__main__":
-    main()
+    serve("", matmul)

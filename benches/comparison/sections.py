@@ -1,0 +1,114 @@
+"""What each section measures. A section yields its rows one at a time, each under a name."""
+
+import ctypes.util
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from . import builds, memory
+from .catalogue import OURS, RUST_PEERS, TRAINING, WORKLOADS, shapes, variants
+from .programs import Programs
+from .sides import Side
+from .timing import Effort, Row, compare, take_turns
+
+Rows = Iterator[tuple[str, Row]]
+
+AVX2 = {
+    "TENSURE_SIMD": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+}
+
+
+@dataclass
+class Plan:
+    """The user's choices for one section, and the sides that it has started."""
+
+    programs: Programs
+    names: list[str]
+    peers: list[str]
+    rounds: int | None
+    seconds: float | None
+    sides: dict[str, Side] = field(default_factory=dict)
+    about: dict[str, str] = field(default_factory=dict)
+
+    def chosen(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if not self.names or name in self.names]
+
+    def effort(self, rounds: int, seconds: float) -> Effort:
+        return Effort(self.rounds or rounds, self.seconds or seconds)
+
+    def side(self, name: str, *arguments: str, settings: Mapping[str, str] | None = None) -> Side:
+        if name not in self.sides:
+            self.sides[name] = self.programs.start(name, *arguments, settings=settings)
+            self.about[name] = self.sides[name].about
+        return self.sides[name]
+
+    def beside(self, peers: Iterable[str], settings: Mapping[str, str] | None = None) -> list[Side]:
+        """Tensure, and those of `peers` that are wanted."""
+        names = [OURS, *(peer for peer in peers if peer in self.peers)]
+        return [self.side(name, settings=settings) for name in names]
+
+
+def workloads(plan: Plan) -> Rows:
+    for name in plan.chosen(WORKLOADS):
+        # The limit is measured in each round, since a shared host's changes from minute to minute.
+        limit = plan.side("machine", str(plan.programs.threads)), WORKLOADS[name].limit
+        yield name, compare(plan.beside(WORKLOADS[name].peers), name, plan.effort(12, 0.15), limit)
+
+
+def sweep(plan: Plan) -> Rows:
+    listed = shapes()
+    for start in [name for name in plan.names if "/" in name] if plan.names else [""]:
+        matches = [name for name in listed if name.startswith(start)]
+        for name in [start] if start in listed or not matches else matches:
+            yield name, compare(plan.beside(["PyTorch"]), name, plan.effort(8, 0.025))
+
+
+def avx2(plan: Plan) -> Rows:
+    for name in plan.chosen(TRAINING):
+        yield name, compare(plan.beside(["PyTorch"], AVX2), name, plan.effort(10, 0.15))
+
+
+def peak_memory(plan: Plan) -> Rows:
+    def peak(side: str, name: str) -> float:
+        with plan.programs.running:
+            return memory.peak_above_idle(plan.programs.start(side), name)
+
+    for name in plan.chosen(["cnn", "transformer"]):
+        row = {OURS: [peak(OURS, name)], "tenfold": [peak(OURS, f"{name}/10")]}
+        if "PyTorch" in plan.peers:
+            row["PyTorch"] = [min(peak("PyTorch", each) for each in variants("PyTorch", name))]
+        with plan.programs.running:
+            entries = [(plan.programs.start(OURS), each) for each in (name, f"{name}/10")]
+            row["time"], row["tenfold time"] = take_turns(entries, plan.effort(5, 0.5))
+        yield name, row
+
+
+def opencl(plan: Plan) -> Rows:
+    for name in plan.chosen(["matmul", *TRAINING]):
+        sides = [plan.side(OURS), plan.side("OpenCL")]
+        if name == "matmul" and "CLBlast" in plan.peers:
+            if ctypes.util.find_library("clblast"):
+                sides.append(plan.side("CLBlast", plan.about["OpenCL"]))
+            else:
+                print("CLBlast is skipped, since it is not installed", file=sys.stderr)
+        yield name, compare(sides, name, plan.effort(8, 0.15))
+
+
+def build_times(plan: Plan) -> Rows:
+    plan.about["rustc"] = subprocess.check_output(["rustc", "--version"], text=True).split()[1]
+    for library in plan.chosen([OURS, *(peer for peer in RUST_PEERS if peer in plan.peers)]):
+        yield library, builds.measure(library, plan.programs.threads)
+
+
+SECTIONS: dict[str, Callable[[Plan], Rows]] = {
+    "workloads": workloads,
+    "sweep": sweep,
+    "avx2": avx2,
+    "memory": peak_memory,
+    "opencl": opencl,
+    "builds": build_times,
+}

@@ -1,0 +1,94 @@
+"""Checks that the sides agree on a workload, and times them in turns."""
+
+import os
+import statistics
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .catalogue import TRAINING, variants
+from .sides import Side
+
+# A row of results: the samples of each side, or of each quantity.
+Row = dict[str, list[float]]
+# A side, and what it is to run.
+Entry = tuple[Side, str]
+
+# How far two results may differ in length and in their projections, as shares of the length. A
+# projection needs more room, because rounding can tip a ReLU or a max pool, which moves a gradient.
+LENGTH_TOLERANCE = 1e-3
+PROJECTION_TOLERANCE = 5e-3
+
+MOST_OTHER_LOAD = 0.2
+
+
+@dataclass(frozen=True)
+class Effort:
+    rounds: int
+    seconds: float
+
+
+def digests(side: Side, name: str) -> list[list[float]]:
+    """Those of the first run's results. A training step adds its next two losses, which show that
+    the optimizer has moved the weights in the same way."""
+    first = side.check(name)
+    later = 2 if name.partition("@")[0] in TRAINING else 0
+    return first + [side.check(name)[-1] for _ in range(later)]
+
+
+def confirm_agreement(entries: Sequence[Entry]) -> None:
+    (reference, name), *others = entries
+    expected = digests(reference, name)
+    for side, variant in others:
+        found = digests(side, variant)
+        if len(found) != len(expected):
+            sys.exit(f"{variant}: {side.name} has {len(found)} results, not {len(expected)}")
+        for place, (ours, theirs) in enumerate(zip(expected, found, strict=True)):
+            length, projection = (abs(a - b) for a, b in zip(ours, theirs, strict=True))
+            if not (
+                length <= LENGTH_TOLERANCE * theirs[0] < float("inf")
+                and projection <= PROJECTION_TOLERANCE * theirs[0]
+            ):
+                sys.exit(
+                    f"{variant}: result {place} has the digest {theirs} in {side.name},"
+                    f" and {ours} in {reference.name}"
+                )
+
+
+def others_seconds(sides: Iterable[Side]) -> float:
+    """The processor time that programs have used since boot, less that of `sides`."""
+    ticks = sum(map(int, Path("/proc/stat").read_text().split()[1:4]))
+    return ticks / os.sysconf("SC_CLK_TCK") - sum(side.processor_seconds() for side in sides)
+
+
+def take_turns(entries: Sequence[Entry], effort: Effort) -> list[list[float]]:
+    """The samples of each entry, after a round that warms them up."""
+    sides, samples = {side for side, _ in entries}, [list[float]() for _ in entries]
+    for side, name in entries:
+        side.time(name, effort.seconds)
+    start, before = time.monotonic(), others_seconds(sides)
+    for turn in range(effort.rounds):
+        # Each round starts one place further on, so that no entry always goes first.
+        for place in range(turn, turn + len(entries)):
+            side, name = entries[place % len(entries)]
+            samples[place % len(entries)] += side.time(name, effort.seconds)
+    # A thread that has to share its core can make PyTorch ten times slower.
+    load = (others_seconds(sides) - before) / (time.monotonic() - start)
+    if load > MOST_OTHER_LOAD:
+        print(f"WARNING: other programs used {load:.0%} of a core in this row:", file=sys.stderr)
+    return samples
+
+
+def compare(sides: Sequence[Side], name: str, effort: Effort, *gauges: Entry) -> Row:
+    """Each side's milliseconds, in its fastest variant. Gauges only take turns, and are not checked."""
+    entries = [(side, variant) for side in sides for variant in variants(side.name, name)]
+    confirm_agreement(entries)
+    entries += gauges
+    row: Row = {}
+    for (side, _), samples in zip(entries, take_turns(entries, effort), strict=True):
+        row[side.name] = min(row.get(side.name, samples), samples, key=statistics.median)
+    for side in sides:
+        side.forget()
+    return row

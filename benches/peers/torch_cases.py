@@ -1,0 +1,71 @@
+"""The workloads of benches/workloads/cases.rs and sweep.rs, in PyTorch."""
+
+import side
+import torch
+from side import Run
+from torch import Tensor
+from torch.autograd import grad
+
+
+def values(seed: int, *shape: int) -> Tensor:
+    # The copy is in PyTorch's own memory, which is aligned for its kernels.
+    return torch.from_numpy(side.values(seed, *shape)).clone()
+
+
+def matmul() -> Run:
+    return product([1024, 1024, 1024], "nn")
+
+
+def slice_() -> Run:
+    x = values(1, 64, 256, 256).requires_grad_()
+    return lambda: grad(x[:, 32:224, 64:192].square().sum(), x)
+
+
+def concat() -> Run:
+    a, b = (values(seed, 64, 256, 256).requires_grad_() for seed in (1, 2))
+    return lambda: grad(torch.cat([a, b], 2).square().sum(), (a, b))
+
+
+def steps() -> Run:
+    x = values(1, 256, 32, 128).requires_grad_()
+
+    def run() -> tuple[Tensor, ...]:
+        terms = (x[step].square().sum() for step in range(256))
+        return grad(sum(terms, next(terms)), x)
+
+    return run
+
+
+def tiny() -> Run:
+    x = values(1, 4, 4).requires_grad_()
+    return lambda: [grad((x @ x).tanh()[1:3].square().sum(), x) for _ in range(1000)][-1]
+
+
+def product(sizes: list[int], layouts: str) -> Run:
+    *batch, m, k, n = sizes
+
+    def operand(seed: int, layout: str, rows: int, columns: int) -> Tensor:
+        if layout == "t":
+            return values(seed, *batch, columns, rows).mT
+        return values(seed, *batch, rows, columns)
+
+    a, b = operand(1, layouts[0], m, k), operand(2, layouts[1], k, n)
+    multiply = torch.bmm if batch else torch.mm
+    return lambda: [multiply(a, b)]
+
+
+def convolution(sizes: list[int], words: str, backward: bool, layout: torch.memory_format) -> Run:
+    given = {"o": sizes[1], "k": 1, "s": 1, "p": 0, "d": 1, "g": 1}
+    given |= {word[0]: int(word[1:]) for word in words.split("-")}
+    outputs, kernel, stride, padding, dilation, groups = given.values()
+    x = values(1, *sizes).to(memory_format=layout)
+    weight = values(2, outputs, sizes[1] // groups, kernel, kernel).to(memory_format=layout)
+
+    def forward() -> list[Tensor]:
+        return [torch.conv2d(x, weight, None, stride, padding, dilation, groups)]
+
+    if not backward:
+        return forward
+    upstream = values(4, *forward()[0].shape).to(memory_format=layout)
+    inputs = x.requires_grad_(), weight.requires_grad_()
+    return lambda: grad(forward(), inputs, [upstream])

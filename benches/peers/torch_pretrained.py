@@ -1,0 +1,67 @@
+"""The pretrained models of benches/workloads/pretrained.rs, in PyTorch."""
+
+from pathlib import Path
+
+import side
+import timm
+import torch
+import transformers
+from huggingface_hub import constants, snapshot_download
+from safetensors.torch import load_file
+from side import Run
+from torch import Tensor, nn
+from torch_cases import values
+
+
+def folder(name: str) -> Path:
+    """A checkpoint's folder. It is Tensure's copy if there is one, to spare a second download."""
+    ours = Path(constants.HF_HOME, "tensure", f"models--{name.replace('/', '--')}", "main")
+    if (ours / "model.safetensors").exists():
+        return ours
+    return Path(snapshot_download(name, allow_patterns=["config.json", "model.safetensors"]))
+
+
+def resnet18() -> tuple[nn.Module, Tensor]:
+    model = timm.create_model("resnet18")
+    model.load_state_dict(load_file(folder("timm/resnet18.a1_in1k") / "model.safetensors"))
+    return model.eval(), values(1, 1, 3, 224, 224)
+
+
+def minilm() -> tuple[nn.Module, Tensor]:
+    model = transformers.AutoModel.from_pretrained(
+        folder("sentence-transformers/all-MiniLM-L6-v2"), add_pooling_layer=False
+    )
+    return model.eval(), torch.from_numpy(side.classes(1, 30_522, 16, 128))
+
+
+def prepare(name: str, layout: torch.memory_format) -> Run:
+    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
+    return torch.inference_mode()(inference(name, layout))
+
+
+def inference(name: str, layout: torch.memory_format) -> Run:
+    if name == "resnet18":
+        model, x = resnet18()
+        model, x = model.to(memory_format=layout), x.to(memory_format=layout)
+        return lambda: [model(x)]
+    if name == "minilm":
+        model, x = minilm()
+        return lambda: [model(x).last_hidden_state]
+    return gpt2()
+
+
+def gpt2() -> Run:
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder("openai-community/gpt2"))
+    prompt = torch.from_numpy(side.classes(1, 50_257, 1, 32))
+
+    # A plain loop, which does less for each token than `generate`.
+    def run() -> list[Tensor]:
+        tokens, cache = [prompt], None
+        for _ in range(32):
+            output = model(tokens[-1], past_key_values=cache, use_cache=True, logits_to_keep=1)
+            cache = output.past_key_values
+            tokens.append(output.logits.argmax(-1))
+        return tokens[1:]
+
+    return run
