@@ -151,7 +151,7 @@ impl Options {
                 bar.suspend(|| eprintln!("step {step}: loss {:.4}", loss.item()));
             }
             let mut gradients = loss.backward();
-            clip_grad_norm(&mut gradients, model, 1.0);
+            clip_grad_norm(model, &mut gradients, 1.0);
             optimizer.step(model, &gradients)?;
             bar.inc(1);
         }

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use support::{Backend, Outcome, Program};
-use tensure::data::Csv;
+use tensure::data::CsvOptions;
 use tensure::prelude::*;
 
 /// Learns each value of a column from the values before it, tests on the last fifth, and forecasts.
@@ -92,7 +92,7 @@ impl Program for Options {
         let bar = support::progress("training".into(), self.epochs * loader.len());
         for (past, next) in (0..self.epochs).flat_map(|_| loader.epoch()) {
             let mut gradients = mse_loss(&model.forward(&past), &next).backward();
-            clip_grad_norm(&mut gradients, &model, 1.0);
+            clip_grad_norm(&model, &mut gradients, 1.0);
             optimizer.step(&mut model, &gradients)?;
             bar.inc(1);
         }
@@ -127,7 +127,7 @@ impl Options {
     /// The column in double precision, since its values may be large and close together.
     fn read(&self) -> Outcome<Tensor<(usize,), f64>> {
         let options =
-            self.decimal.into_iter().fold(Csv::options(), |options, mark| options.decimal(mark));
+            self.decimal.into_iter().fold(CsvOptions::new(), |options, mark| options.decimal(mark));
         let (csv, cpu) = (options.open(&self.file)?, Cpu::try_default()?);
         let position =
             |name: &String| name.parse::<usize>().ok().filter(|_| !csv.names().contains(name));

@@ -21,6 +21,7 @@
 //! Whatever can fail on run-time sizes, indices, memory or a device has a `try_` form that returns
 //! an [`Error`]. The plain form panics with the same text, at the caller's line.
 #![forbid(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 // So that this crate's macros can name it from inside.
 extern crate self as tensure;
@@ -40,6 +41,8 @@ mod tensor;
 
 pub mod ops;
 
+pub mod shapes;
+
 pub mod nn;
 
 pub mod optim;
@@ -58,7 +61,7 @@ pub use ops::{
     shape::s,
 };
 pub use profile::{OperationCost, Profile, profile};
-pub use tensor::{ArrayShape, GhostTensor, HasGhost, HasRank, HasShape, Iter, Tensor, TensorData};
+pub use tensor::{GhostTensor, HasGhost, Iter, Tensor, TensorData};
 pub use tensure_kernels::cpu::Cpu;
 #[cfg(feature = "opencl")]
 pub use tensure_kernels::opencl::{self, OpenCl};
@@ -66,7 +69,6 @@ pub use tensure_kernels::{
     Complex, Complex32, Complex64, DType, Device, Differentiable, Element, Float, Integer, Number,
     Real, bf16, f16,
 };
-pub use tensure_shapes as shapes;
 // At the root too, so that the compiler's messages call them by short paths.
 pub use tensure_shapes::{Axes2, Axes3, Axes4, Axes5, Axes6, Axis, Const, DynShape, dim};
 
@@ -91,7 +93,10 @@ pub mod prelude {
     pub use crate::nn::prelude::*;
     pub use crate::ops::prelude::*;
     pub use crate::optim::prelude::*;
-    pub use crate::shapes::prelude::*;
+    pub use crate::shapes::{
+        Axes2, Axes3, Axes4, Axes5, Axes6, Axis, Const, ConstDim, ConstShape, Dim, DynShape,
+        NewAxis, Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6, Shape, dim,
+    };
     pub use crate::{
         Complex, Complex32, Complex64, Cpu, Device, Differentiable, Element, Float, GhostTensor,
         Gradients, HasGhost, Integer, Number, Real, Tensor, bf16, f16, no_grad, s,

@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 /// The operations that PyTorch's numbers cannot check, and why.
-const EXEMPT: [(&str, &[&str]); 5] = [
+const EXEMPT: [(&str, &[&str]); 6] = [
     (
         "checked by their distributions",
         &["sample", "sample_normal", "sample_uniform", "multinomial"],
     ),
     ("what every fixture is read with", &["tensor", "tensor_from_strided", "tensor_from_vec"]),
     ("they run a user's closure", &["checkpointed", "custom_op"]),
+    ("what runs the fixtures of their plain forms", &["nll_loss_with", "soft_cross_entropy_with"]),
     ("the twin of `concat_along`", &["concat_as"]),
     ("inner names of `einsum!` and of the assigning operators", &["run", "assign"]),
 ];

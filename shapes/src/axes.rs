@@ -8,8 +8,9 @@ use core::fmt;
     message = "`{Self}` does not name axes",
     note = "write `Axis::<1>`, `Axis::<-1>` or `Axes2::<0, 2>`"
 )]
-pub trait Axes: Copy {
+pub trait Axes: Copy + Sealed {
     /// The indices, if the type fixes them.
+    #[doc(hidden)]
     const STATIC: Option<&'static [isize]> = None;
 
     /// The indices as they were written, so possibly negative.
@@ -26,11 +27,20 @@ pub trait OneAxis: Axes {
     fn index(self) -> isize;
 }
 
+/// Keeps the ways to name axes closed, and so the set of rules too.
+pub trait Sealed {}
+
+impl Sealed for () {}
+impl<const N: usize> Sealed for [isize; N] {}
+impl<List: AsRef<[isize]> + ?Sized> Sealed for &List {}
+
 macro_rules! static_axes {
     ($($(#[$doc:meta])* $name:ident<$($index:ident),+>)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
         pub struct $name<$(const $index: isize),+>;
+
+        impl<$(const $index: isize),+> Sealed for $name<$($index),+> {}
 
         #[diagnostic::do_not_recommend]
         impl<$(const $index: isize),+> Axes for $name<$($index),+> {
@@ -85,6 +95,8 @@ impl Axes for () {
 
 macro_rules! integer_axes {
     ($($integer:ty),*) => {$(
+        impl Sealed for $integer {}
+
         #[diagnostic::do_not_recommend]
         impl Axes for $integer {
             fn indices(self) -> impl AsRef<[isize]> {

@@ -12,6 +12,7 @@ pub trait Dim: Copy + Debug + Eq + Send + Sync + 'static {
     const STATIC: Option<usize>;
 
     /// The name, if [`dim!`](crate::dim) made the type.
+    #[doc(hidden)]
     const NAME: Option<&'static str> = None;
 
     /// `STATIC.is_some()` as a type, for the rules to branch on.
@@ -103,7 +104,7 @@ impl Kind for KnownLate {
 /// Declares named dimensions: run-time sizes that the compiler keeps apart.
 ///
 /// ```
-/// use tensure_shapes::prelude::*;
+/// # use tensure_shapes::*;
 ///
 /// dim!(
 ///     /// The number of examples in a step.

@@ -28,14 +28,6 @@ pub use rules::*;
 pub use shape::{ConstShape, Rank0, Rank1, Rank2, Rank3, Rank4, Rank5, Rank6, Shape};
 pub use slice::{SliceEntries, SliceShape};
 
-/// What a program needs to write shapes and axes.
-pub mod prelude {
-    pub use crate::{
-        Axes2, Axes3, Axes4, Axes5, Axes6, Axis, Const, ConstDim, ConstShape, Dim, DynShape, Rank0,
-        Rank1, Rank2, Rank3, Rank4, Rank5, Rank6, Shape, dim, slice::NewAxis,
-    };
-}
-
 /// The types that the compiler's messages mention. They are of no use in a program, but the
 /// compiler prints a type by its bare name only if it is public and not hidden.
 pub mod in_messages {

@@ -25,6 +25,7 @@ pub trait Shape:
     + Sealed
 {
     /// What the type says about each axis, or `None` if it does not fix the rank.
+    #[doc(hidden)]
     const DIMS: Option<&'static [DimType]>;
 
     /// The sizes as a list.
@@ -34,6 +35,7 @@ pub trait Shape:
     fn from_sizes(sizes: &[usize]) -> Option<Self>;
 
     /// Writes the type in short, as `(Batch, 64, usize)`.
+    #[doc(hidden)]
     fn describe(f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match Self::DIMS {
             Some(dims) => write_tuple(dims, f),

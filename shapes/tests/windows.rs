@@ -1,6 +1,6 @@
 //! Window sizes in types, on values and by counting must all agree.
 
-use tensure_shapes::{Ceil, Floor, Rounding, TransposedWindow, Window, WindowSizes, prelude::*};
+use tensure_shapes::*;
 
 dim!(Height);
 

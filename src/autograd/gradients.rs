@@ -15,6 +15,7 @@ use crate::raw::RawTensor;
 /// One store holds any mix of shapes, element types and devices. It has the gradients of traced
 /// tensors, of parameters, and of results marked with `retain_grad`.
 #[derive(Clone, Default)]
+#[must_use = "gradients change nothing until an optimizer's `step` gets them"]
 pub struct Gradients(IdMap<RawTensor>);
 
 impl Gradients {

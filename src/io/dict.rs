@@ -26,7 +26,7 @@ use crate::tensor::Tensor;
 /// state.insert("weight", &dev.tensor([[1f32, 2.], [3., 4.]]));
 /// state.set_value("epoch", 3);
 ///
-/// let weight: Tensor<Rank2<2, 2>> = state.get("weight", &dev)?;
+/// let weight: Tensor<Rank2<2, 2>> = state.get(&dev, "weight")?;
 /// assert_eq!(weight.array(), [[1., 2.], [3., 4.]]);
 /// assert_eq!(state.value::<u32>("epoch")?, 3);
 /// # Ok::<(), tensure::Error>(())
@@ -79,8 +79,8 @@ impl StateDict {
     /// Reads a tensor onto a device. Its shape and element type must be those of the result.
     pub fn get<S: Shape, E: Element, D: Device>(
         &self,
-        name: &str,
         device: &D,
+        name: &str,
     ) -> Result<Tensor<S, E, D>> {
         self.read(name, &Wanted::of::<S, E>(false), &device.erase()).map(Tensor::wrap)
     }
@@ -92,15 +92,15 @@ impl StateDict {
     /// let dev = Cpu::default();
     /// let mut state = StateDict::new();
     /// state.insert("x", &dev.tensor([1f64, 2.5]));
-    /// assert!(state.get::<Rank1<2>, f32, _>("x", &dev).is_err());
-    /// let x: Tensor<Rank1<2>> = state.get_converted("x", &dev)?;
+    /// assert!(state.get::<Rank1<2>, f32, _>(&dev, "x").is_err());
+    /// let x: Tensor<Rank1<2>> = state.get_converted(&dev, "x")?;
     /// assert_eq!(x.array(), [1., 2.5]);
     /// # Ok::<(), tensure::Error>(())
     /// ```
     pub fn get_converted<S: Shape, E: Element, D: Device>(
         &self,
-        name: &str,
         device: &D,
+        name: &str,
     ) -> Result<Tensor<S, E, D>> {
         self.read(name, &Wanted::of::<S, E>(true), &device.erase()).map(Tensor::wrap)
     }

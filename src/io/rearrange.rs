@@ -117,7 +117,7 @@ impl StateDict {
     /// let mut state = StateDict::new();
     /// state.insert("weight", &dev.tensor([[1f32, 2.]]));
     /// state.transpose("weight")?;
-    /// assert_eq!(state.get::<Rank2<2, 1>, f32, _>("weight", &dev)?.array(), [[1.], [2.]]);
+    /// assert_eq!(state.get::<Rank2<2, 1>, f32, _>(&dev, "weight")?.array(), [[1.], [2.]]);
     /// # Ok::<(), tensure::Error>(())
     /// ```
     pub fn transpose(&mut self, name: &str) -> Result<()> {

@@ -92,7 +92,7 @@ impl<E: Element> State for Vec<E> {
     }
 
     fn load_state(&mut self, state: &StateDict) -> Result<()> {
-        *self = state.get::<(usize,), E, _>(ONLY, &Cpu::try_default()?)?.try_to_vec()?;
+        *self = state.get::<(usize,), E, _>(&Cpu::try_default()?, ONLY)?.try_to_vec()?;
         Ok(())
     }
 }
@@ -105,7 +105,7 @@ impl<S: Shape, E: Element, D: Device> State for Tensor<S, E, D> {
     }
 
     fn load_state(&mut self, state: &StateDict) -> Result<()> {
-        state.get(ONLY, self.device()).map(|tensor| *self = tensor)
+        state.get(self.device(), ONLY).map(|tensor| *self = tensor)
     }
 }
 

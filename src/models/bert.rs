@@ -97,7 +97,6 @@ pub struct Block<C: BertConfig, E: Float = f32, D: Device = Cpu> {
     #[module(rename = "output.LayerNorm")]
     output_norm: LayerNormOf<C::Width, E, D>,
     dropout: Dropout,
-    #[module(skip)]
     activation: Activation,
     #[module(skip)]
     heads: C::Heads,

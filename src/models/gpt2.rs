@@ -86,7 +86,6 @@ pub struct Block<C: Gpt2Config, E: Float = f32, D: Device = Cpu> {
     #[module(rename = "mlp.c_proj")]
     down: LinearOf<C::Hidden, C::Width, E, D>,
     dropout: Dropout,
-    #[module(skip)]
     activation: Activation,
     #[module(skip)]
     heads: C::Heads,

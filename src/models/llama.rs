@@ -93,7 +93,6 @@ pub struct Block<C: LlamaConfig, E: Float = f32, D: Device = Cpu> {
     #[module(rename = "mlp.down_proj")]
     down: LinearOf<C::Hidden, C::Width, E, D>,
     rotary: Rotary,
-    #[module(skip)]
     activation: Activation,
     #[module(skip)]
     heads: (C::Heads, C::KeyHeads),

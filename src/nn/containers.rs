@@ -3,12 +3,10 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use tensure_kernels::{Device, Element, Float};
-use tensure_shapes::Shape;
+use tensure_kernels::{Device, Float};
 
 use super::{Conversion, FromModule, Module, Visitor, WithDevice, WithDtype};
 use crate::error::Result;
-use crate::tensor::Tensor;
 
 impl<M: Module> Module for [M] {
     fn visit(&self, visitor: &mut Visitor<'_>) {
@@ -137,31 +135,5 @@ impl<T: ?Sized> Module for PhantomData<T> {
 impl<S: ?Sized, T: ?Sized> FromModule<PhantomData<S>> for PhantomData<T> {
     fn from_module(_: &PhantomData<S>, _: &mut Conversion) -> Result<Self> {
         Ok(PhantomData)
-    }
-}
-
-/// A constant that a module holds, such as a table of positions. It moves and converts with the
-/// module, and is neither saved nor optimised.
-///
-/// The wrapper keeps a tensor from being a module itself, so that a weight that should have been a
-/// [`Param`](super::Param) is a compile error and does not silently stay untrained.
-#[derive(Debug)]
-pub struct Constant<S, E = f32, D = tensure_kernels::cpu::Cpu>(pub Tensor<S, E, D>);
-
-impl<S, E, D> Clone for Constant<S, E, D> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<S, E, D> Module for Constant<S, E, D> {
-    fn visit(&self, _: &mut Visitor<'_>) {}
-}
-
-impl<S: Shape, E0, D0, E: Element, D: Device> FromModule<Constant<S, E0, D0>>
-    for Constant<S, E, D>
-{
-    fn from_module(source: &Constant<S, E0, D0>, conversion: &mut Conversion) -> Result<Self> {
-        conversion.values::<E, D>(&source.0.var).map(Tensor::wrap).map(Self)
     }
 }

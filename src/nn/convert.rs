@@ -1,6 +1,7 @@
 //! Rebuilding a module with other types, for `to_device` and `to_dtype`.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::Arc;
 
 use tensure_kernels::{AnyDevice, DType, Device, Element, Float};
@@ -57,6 +58,12 @@ impl<T: Clone> Carry<T> for T {
 pub struct Conversion {
     device: Option<AnyDevice>,
     done: HashMap<Id, Arc<Slot>>,
+}
+
+impl fmt::Debug for Conversion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Conversion").field("device", &self.device).finish_non_exhaustive()
+    }
 }
 
 impl Conversion {

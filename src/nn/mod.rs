@@ -24,6 +24,7 @@
 //! assert_eq!(net.parameter_count(), 67);
 //! ```
 
+mod constant;
 mod containers;
 mod convert;
 mod forward;
@@ -37,8 +38,10 @@ mod slot;
 mod summary;
 mod visitor;
 
-pub use containers::Constant;
-pub use convert::{Carry, Conversion, FromModule, WithDevice, WithDtype};
+pub use constant::Constant;
+#[doc(hidden)]
+pub use convert::Carry;
+pub use convert::{Conversion, FromModule, WithDevice, WithDtype};
 pub use forward::Forward;
 pub use layers::*;
 pub use loss::*;
@@ -65,5 +68,5 @@ pub use visitor::Visitor;
 pub(crate) mod prelude {
     pub use super::layers::prelude::*;
     pub use super::loss::*;
-    pub use super::{Buffer, Forward, Module, Param};
+    pub use super::{Buffer, Constant, Forward, Module, Param};
 }

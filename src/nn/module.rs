@@ -80,6 +80,7 @@ pub trait Module {
     /// assert_eq!(moved.weight.tensor().array(), layer.weight.tensor().array());
     /// ```
     #[operation]
+    #[must_use = "this gives a copy, and leaves the module as it was"]
     fn try_to_device<D: Device>(&self, device: &D) -> Result<<Self as WithDevice<D>>::Output>
     where
         Self: WithDevice<D> + Sized,
@@ -95,6 +96,7 @@ pub trait Module {
     /// assert_eq!(wide.parameter_count(), 8);
     /// ```
     #[operation]
+    #[must_use = "this gives a copy, and leaves the module as it was"]
     fn try_to_dtype<E: Float>(&self) -> Result<<Self as WithDtype<E>>::Output>
     where
         Self: WithDtype<E> + Sized,

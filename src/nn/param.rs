@@ -81,6 +81,7 @@ impl<S: Shape, E: Float, D: Device> Param<S, E, D> {
     /// assert_eq!(model.parameter_count(), 2);
     /// assert!(copy.0.is_tied_to(&copy.1) && !copy.0.is_tied_to(&model.0));
     /// ```
+    #[must_use = "this gives the second handle, to put in the other layer"]
     pub fn tie(&self) -> Self {
         Self { handle: Handle::on(self.handle.slot.clone()), types: PhantomData }
     }

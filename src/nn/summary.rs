@@ -19,6 +19,7 @@ use super::{NamedParam, Role};
 /// assert_eq!(layer.summary().to_string(), expected);
 /// ```
 #[derive(Clone, Debug)]
+#[must_use = "a summary has to be printed"]
 pub struct Summary(Vec<NamedParam>);
 
 impl Summary {

@@ -1,6 +1,6 @@
 //! The walk over a module's parts.
 
-use std::fmt::{Display, Write};
+use std::fmt::{self, Display, Write};
 use std::sync::Arc;
 
 use super::{Mode, Module, Slot};
@@ -15,6 +15,14 @@ pub struct Visitor<'a> {
 pub(super) enum Part<'a> {
     Slot(&'a Arc<Slot>),
     Mode(&'a Mode),
+}
+
+impl fmt::Debug for Visitor<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Visitor")
+            .field("path", &self.path.get(1..).unwrap_or(""))
+            .finish_non_exhaustive()
+    }
 }
 
 impl Visitor<'_> {

@@ -17,6 +17,7 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
     /// let moved = x.to_device(&Cpu::default());
     /// assert_eq!(moved.square().sum().backward().get(&x).array(), [2., 4.]);
     /// ```
+    #[doc(alias("to", "cuda", "cpu"))]
     #[operation]
     pub fn try_to_device<To: Device>(&self, device: &To) -> Result<Tensor<S, E, To>> {
         to_device(&self.var, &device.erase()).map(Tensor::wrap)

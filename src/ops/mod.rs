@@ -20,13 +20,17 @@ pub(crate) mod view;
 
 pub use attention::public::*;
 pub use conv::public::*;
+pub(crate) use conv::rules::{
+    Conv1dShape, Conv2dShape, ConvTranspose1dShape, ConvTranspose2dShape,
+};
 pub use create::public::*;
 pub use custom::{
-    Operands, checkpointed, custom_op, gradcheck, gradcheck_within, try_checkpointed, try_custom_op,
+    Operands, checkpointed, custom_op, gradcheck, gradcheck_with, try_checkpointed, try_custom_op,
 };
 pub use einsum::public::*;
 pub use elementwise::public::*;
 pub use pooling::public::*;
+pub(crate) use pooling::rules::PoolShape;
 pub use reduce::public::*;
 pub use shape::public::*;
 

@@ -16,13 +16,13 @@ use crate::raw::RawTensor;
 /// # use tensure::prelude::*;
 /// let weight = Param::new(&Cpu::default().tensor([1.5f32, 2.]));
 /// let mut gradients = weight.tensor().square().sum().backward();
-/// assert_eq!(clip_grad_norm(&mut gradients, &weight, 1.0), 5.0);
+/// assert_eq!(clip_grad_norm(&weight, &mut gradients, 1.0), 5.0);
 /// assert!((gradients.get(&weight).array()[1] - 0.8).abs() < 1e-6);
 /// ```
 #[operation]
 pub fn try_clip_grad_norm(
-    gradients: &mut Gradients,
     module: &dyn Module,
+    gradients: &mut Gradients,
     limit: f64,
 ) -> Result<f64> {
     let found = found(gradients, module, limit)?;
@@ -48,13 +48,13 @@ pub fn try_clip_grad_norm(
 /// # use tensure::prelude::*;
 /// let weight = Param::new(&Cpu::default().tensor([-3f32, 0.25]));
 /// let mut gradients = weight.tensor().square().sum().backward();
-/// clip_grad_value(&mut gradients, &weight, 1.0);
+/// clip_grad_value(&weight, &mut gradients, 1.0);
 /// assert_eq!(gradients.get(&weight).array(), [-1., 0.5]);
 /// ```
 #[operation]
 pub fn try_clip_grad_value(
-    gradients: &mut Gradients,
     module: &dyn Module,
+    gradients: &mut Gradients,
     limit: f64,
 ) -> Result<()> {
     let found = found(gradients, module, limit)?;

@@ -15,6 +15,7 @@ use crate::nn::NamedParam;
 /// assert_eq!(optimizer.learning_rate(), 1e-3);
 /// ```
 #[derive(Clone)]
+#[must_use = "a group does nothing until an optimizer has it"]
 pub struct ParamGroup {
     pub(super) has: Arc<dyn Fn(&NamedParam) -> bool + Send + Sync>,
     pub(super) rate_factor: f64,

@@ -35,6 +35,6 @@ pub(crate) use state::{SavedState, Snapshot};
 pub(crate) mod prelude {
     pub use super::{
         Adam, AdamW, Optimizer, ParamGroup, RmsProp, Schedule, Sgd, WeightAverage, clip_grad_norm,
-        clip_grad_value,
+        clip_grad_value, try_clip_grad_norm, try_clip_grad_value,
     };
 }

@@ -1,5 +1,7 @@
 //! What every optimizer can do.
 
+use std::fmt::Debug;
+
 use super::engine::Engine;
 use super::{ParamGroup, Schedule};
 use crate::autograd::Gradients;
@@ -10,7 +12,7 @@ use crate::nn::Module;
 ///
 /// Its state follows each parameter, so one optimizer can step several modules. A module from
 /// `clone`, `to_device` or `to_dtype` has new parameters, which start with no state.
-pub trait Optimizer {
+pub trait Optimizer: Debug + Send + Sync {
     #[doc(hidden)]
     fn engine(&self) -> &Engine;
 

@@ -12,6 +12,7 @@ use crate::error::Result;
 /// assert_eq!([0, 1, 3, 4, 104].map(|step| schedule.factor(step)), [0.25, 0.5, 1.0, 1.0, 0.0]);
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[must_use = "a schedule does nothing until an optimizer has it"]
 pub struct Schedule {
     warm_up: u64,
     decay: Decay,

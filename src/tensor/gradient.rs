@@ -41,6 +41,7 @@ impl<S: Shape, E: Differentiable, D: Device> Tensor<S, E, D> {
     /// let gradients = x.trace().square().sum().backward();
     /// assert_eq!(gradients.get(&x).array(), [2., 4., 6.]);
     /// ```
+    #[doc(alias("requires_grad", "requires_grad_"))]
     pub fn trace(&self) -> Self {
         Self::wrap(self.var.traced())
     }

@@ -88,11 +88,13 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
 
     /// The size of each axis.
     #[inline]
+    #[doc(alias("size", "dims"))]
     pub fn sizes(&self) -> &[usize] {
         self.var.sizes()
     }
 
     /// The number of axes.
+    #[doc(alias("ndim"))]
     pub fn rank(&self) -> usize {
         self.var.rank()
     }

@@ -15,6 +15,7 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
     /// let x = Cpu::default().tensor([[1i64, 2], [3, 4]]);
     /// assert_eq!(x.transpose().to_vec(), [1, 3, 2, 4]);
     /// ```
+    #[doc(alias("tolist"))]
     #[operation]
     pub fn try_to_vec(&self) -> Result<Vec<E>> {
         let mut elements = Vec::new();

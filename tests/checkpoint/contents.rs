@@ -66,7 +66,7 @@ fn a_half_precision_model_keeps_its_wide_optimizer_state<D: Device>(dev: &D) {
         adam.step(weight, &gradients).unwrap();
         let mut state = StateDict::new();
         adam.save_state(&mut state).unwrap();
-        state.get::<Rank1<2>, f32, D>("state..exp_avg_sq", dev).unwrap().array()
+        state.get::<Rank1<2>, f32, D>(dev, "state..exp_avg_sq").unwrap().array()
     };
     let folder = tempfile::tempdir().unwrap();
     let (path, mut first, mut second) = (folder.path().join("run"), start(), start());

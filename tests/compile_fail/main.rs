@@ -26,6 +26,7 @@ mod arithmetic;
 mod axes;
 mod harness;
 mod joins;
+mod layers;
 mod rebuild;
 mod slices;
 mod stated;

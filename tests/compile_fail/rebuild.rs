@@ -19,7 +19,9 @@ pub fn rebuild(cfg: &str, variables: &[(&str, &str)]) -> Vec<Value> {
             cargo.args(["--features", $feature]);
         )*};
     }
-    pass_on_features!("csv", "download", "idx", "models", "ndarray", "npy", "opencl", "pytorch");
+    pass_on_features!(
+        "csv", "download", "idx", "models", "mpi", "ndarray", "npy", "opencl", "pytorch"
+    );
     cargo.args(["--", "-Copt-level=0", "-Cdebuginfo=0", "--cfg", cfg]);
     let output = cargo.output().expect("cannot run cargo");
     let messages: Vec<Value> = String::from_utf8_lossy(&output.stdout)

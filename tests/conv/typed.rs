@@ -1,8 +1,9 @@
 //! The shapes that the compiler works out, and what generic code has to say.
 
 use tensure::ErrorKind;
-use tensure::ops::{Conv2dShape, ConvSettings};
+use tensure::ops::ConvSettings;
 use tensure::prelude::*;
+use tensure::shapes::Conv2dShape;
 
 use crate::common::assert_error;
 

@@ -111,23 +111,23 @@ fn files_without_a_header_keep_their_first_row() {
         ("5.1,2,setosa\n4.9,4,setosa\n", [2., 4.]),
         ("2024-01-01,2\n2024-01-02,4\n", [2., 4.]),
     ] {
-        assert_eq!(second(Csv::options(), text).unwrap(), expected, "{text}");
+        assert_eq!(second(CsvOptions::new(), text).unwrap(), expected, "{text}");
     }
 }
 
 #[test]
 fn narrow_tables_and_odd_names() {
     for text in ["x\n1.5\n2\n", "1.5\n2\n", "Title\n\nx\n1.5\n2\n\n", "pred,true\n1.5,2\n"] {
-        assert_eq!(all(Csv::options(), text).unwrap(), [1.5, 2.], "{text}");
+        assert_eq!(all(CsvOptions::new(), text).unwrap(), [1.5, 2.], "{text}");
     }
-    assert_eq!(all(Csv::options(), "a,b\n1.234,2.500\n").unwrap(), [1.234, 2.5]);
-    assert_eq!(all(Csv::options(), "a;b\n1,234;2,5\n").unwrap(), [1.234, 2.5]);
-    assert_eq!(all(Csv::options().delimiter(' '), "  a   b\n 1.5  2 \n").unwrap(), [1.5, 2.]);
+    assert_eq!(all(CsvOptions::new(), "a,b\n1.234,2.500\n").unwrap(), [1.234, 2.5]);
+    assert_eq!(all(CsvOptions::new(), "a;b\n1,234;2,5\n").unwrap(), [1.234, 2.5]);
+    assert_eq!(all(CsvOptions::new().delimiter(' '), "  a   b\n 1.5  2 \n").unwrap(), [1.5, 2.]);
 }
 
 #[test]
 fn a_doubt_names_its_line_value_and_option() {
-    let plain = Csv::options;
+    let plain = CsvOptions::new;
     let cases: [(&str, [&str; 3], CsvOptions, &[f64]); 17] = [
         ("a;b\n1;1.234\n", ["line 2", "1.234", "decimal(',')"], plain().decimal(','), &[1234.]),
         ("a\tb\n1\t1,234\n", ["line 2", "1,234", "decimal(',')"], plain().decimal(','), &[1.234]),
@@ -188,7 +188,11 @@ fn what_is_not_plainly_a_number_is_refused() {
         "12%|$5|(5)|5-|5 kg|1 234|1.2.3|1,23,456.5|0x10|1e|1e999|--1|#DIV/0!|01.02.2024|\"1\"2";
     for cell in cells.split('|') {
         let text = format!("a;b\n1;2\n3;{cell}\n");
-        assert_error(second(Csv::options(), &text), ErrorKind::Format, &["line 3", "not a number"]);
+        assert_error(
+            second(CsvOptions::new(), &text),
+            ErrorKind::Format,
+            &["line 3", "not a number"],
+        );
     }
     let table = open("a,b,c,d\n1.5,300,1e39,9223372036854775808\n").unwrap();
     let dev = Cpu::default();
@@ -235,7 +239,7 @@ fn wrong_columns_and_options_are_errors() {
     assert_error(three, ErrorKind::Shape, &["Csv::columns", "(1, 2)", "(usize, 3)"]);
     let nameless = open("1,2\n").unwrap();
     assert_error(nameless.column::<f32, _>(&dev, "a"), ErrorKind::Argument, &["no header"]);
-    let plain = Csv::options;
+    let plain = CsvOptions::new;
     for options in [plain().delimiter('é'), plain().decimal(';'), plain().header_line(0)] {
         assert_error(all(options, CLEAN), ErrorKind::Argument, &["Csv::open"]);
     }
@@ -245,9 +249,9 @@ fn wrong_columns_and_options_are_errors() {
 #[test]
 fn rows_far_down_are_checked_too() {
     let long = format!("a;b\n{}", "1;2\n".repeat(5000));
-    assert_eq!(second(Csv::options(), &format!("{long}1;2,5\n")).unwrap()[5000], 2.5);
+    assert_eq!(second(CsvOptions::new(), &format!("{long}1;2,5\n")).unwrap()[5000], 2.5);
     for last in ["1;1,234", "1", "1;2;3"] {
-        let found = second(Csv::options(), &format!("{long}{last}\n"));
+        let found = second(CsvOptions::new(), &format!("{long}{last}\n"));
         assert_error(found, ErrorKind::Format, &["line 5002"]);
     }
 }

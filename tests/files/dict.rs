@@ -11,11 +11,11 @@ on_every_device!(types_are_checked_or_converted, a_tensor_is_a_value_on_the_devi
 
 fn types_are_checked_or_converted<D: Device>(dev: &D) {
     let state = StateDict::open(fixture("types.safetensors")).unwrap();
-    let strict = state.get::<Rank2<2, 3>, f32, D>("bfloat16", dev);
+    let strict = state.get::<Rank2<2, 3>, f32, D>(dev, "bfloat16");
     assert_error(strict, ErrorKind::DType, &["types.safetensors", "`bfloat16`", "bf16", "f32"]);
-    let converted: Tensor<Rank2<2, 3>, f32, D> = state.get_converted("bfloat16", dev).unwrap();
+    let converted: Tensor<Rank2<2, 3>, f32, D> = state.get_converted(dev, "bfloat16").unwrap();
     assert_eq!(converted.array(), [[0.25, -1.5, 3.], [100., 0., -7.]]);
-    let absent = state.get::<Rank0, f32, D>("bias", dev);
+    let absent = state.get::<Rank0, f32, D>(dev, "bias");
     assert_error(absent, ErrorKind::Argument, &["types.safetensors", "`bias`", "`bool`", "more"]);
 }
 
@@ -24,10 +24,10 @@ fn a_tensor_is_a_value_on_the_device_asked_for<D: Device>(dev: &D) {
     state.insert("x", &x);
     state.insert("tracked", &dev.tensor([3f32]).trace());
     x.slice_assign(s![..1], &Cpu::default().tensor([9f32]));
-    let x: Tensor<Rank1<2>, f32, D> = state.get("x", dev).unwrap();
+    let x: Tensor<Rank1<2>, f32, D> = state.get(dev, "x").unwrap();
     assert_eq!((&x + dev.tensor([1f32, 1.])).array(), [2., 3.]);
     assert!(std::ptr::eq(x.device().random_stream(), dev.random_stream()));
-    assert!(!state.get::<Rank1<1>, f32, D>("tracked", dev).unwrap().is_tracked());
+    assert!(!state.get::<Rank1<1>, f32, D>(dev, "tracked").unwrap().is_tracked());
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn a_tied_weight_is_saved_once_and_loads_from_either_name<D: Device>(dev: &D) {
 fn tied_names_with_different_values_are_refused<D: Device>(dev: &D) {
     let (mut network, mut state) = (Network::new(dev), pytorch_weights());
     let before = network.state_dict().unwrap();
-    let weight: Tensor<Rank2<5, 4>, f32, D> = state.get("stem.weight", dev).unwrap();
+    let weight: Tensor<Rank2<5, 4>, f32, D> = state.get(dev, "stem.weight").unwrap();
     state.insert("gate.weight", &(&weight * 2.0));
     let loaded = network.load_state_dict(&state, LoadOptions::new());
     assert_error(loaded, ErrorKind::Argument, &["`stem.weight` and `gate.weight` differ"]);
@@ -84,7 +84,7 @@ fn options_allow_some_misfits<D: Device>(dev: &D) {
     let report = load(strict.allow_missing().allow_unexpected()).unwrap();
     assert_eq!([report.missing, report.unexpected], [["scale"], ["gain"]]);
     assert_eq!(network.scale.tensor().array(), scale.array());
-    network.scale.set(&state.get("gain", dev).unwrap());
+    network.scale.set(&state.get(dev, "gain").unwrap());
     network.assert_matches_pytorch(dev);
 }
 

@@ -30,8 +30,8 @@ impl<D: Device> Network<f32, D> {
     #[track_caller]
     pub fn assert_matches_pytorch(&self, dev: &D) {
         let pytorch = StateDict::open(fixture("network_output.safetensors")).unwrap();
-        let expected: Tensor<Rank2<3, 5>, f32, D> = pytorch.get("output", dev).unwrap();
-        let actual = self.forward(&pytorch.get("input", dev).unwrap());
+        let expected: Tensor<Rank2<3, 5>, f32, D> = pytorch.get(dev, "output").unwrap();
+        let actual = self.forward(&pytorch.get(dev, "input").unwrap());
         assert_close(&actual.to_vec(), &expected.to_vec(), 1e-5, "the output");
         assert!(self.gate.weight.is_tied_to(&self.stem.weight));
     }

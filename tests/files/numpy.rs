@@ -35,13 +35,13 @@ fn reads_what_numpy_wrote<D: Device>(dev: &D) {
     assert_has_every_type(dev, "types.npz", "bfloat16");
     assert_has_every_type(dev, "types_big_fortran.npz", "bfloat16");
     for file in ["version1.npy", "version2.npy", "version3.npy"] {
-        let cube: Tensor<Rank3<2, 3, 4>, i32, D> = load_npy(fixture(file), dev).unwrap();
+        let cube: Tensor<Rank3<2, 3, 4>, i32, D> = load_npy(dev, fixture(file)).unwrap();
         assert_eq!(cube.to_vec(), Vec::from_iter(0..24), "{file}");
     }
 
     let by_column = [1f32, 4., 2., 5., 3., 6.].map(f32::to_le_bytes).concat();
     assert!(std::fs::read(fixture("fortran.npy")).unwrap().ends_with(&by_column));
-    let matrix: Tensor<Rank2<2, 3>, f32, D> = load_npy(fixture("fortran.npy"), dev).unwrap();
+    let matrix: Tensor<Rank2<2, 3>, f32, D> = load_npy(dev, fixture("fortran.npy")).unwrap();
     assert_eq!(matrix.array(), [[1., 2., 3.], [4., 5., 6.]]);
 }
 
@@ -56,7 +56,7 @@ fn reads_back_what_it_wrote<D: Device>(dev: &D) {
 
     let path = path.with_extension("npy");
     save_npy(&path, &dev.tensor([[1i64, 2], [3, 4]]).transpose()).unwrap();
-    assert_eq!(load_npy::<Rank2<2, 2>, i64, D>(&path, dev).unwrap().array(), [[1, 3], [2, 4]]);
+    assert_eq!(load_npy::<Rank2<2, 2>, i64, D>(dev, &path).unwrap().array(), [[1, 3], [2, 4]]);
     assert_error(state.save(&path), ErrorKind::Argument, &["holds one tensor"]);
 }
 
@@ -73,8 +73,8 @@ fn writes_the_bytes_that_numpy_does() {
 #[test]
 fn an_array_that_no_tensor_can_hold_spoils_only_itself() {
     let (dev, state) = (Cpu::default(), StateDict::open(fixture("unusual.npz")).unwrap());
-    assert_eq!(state.get::<Rank0, f64, _>("scalar", &dev).unwrap().item(), 2.5);
-    assert_eq!(state.get::<Rank2<3, 0>, f32, _>("empty", &dev).unwrap().numel(), 0);
+    assert_eq!(state.get::<Rank0, f64, _>(&dev, "scalar").unwrap().item(), 2.5);
+    assert_eq!(state.get::<Rank2<3, 0>, f32, _>(&dev, "empty").unwrap().numel(), 0);
     for (name, kind, cause) in [
         ("huge", ErrorKind::DType, "9223372036854775808 does not fit"),
         ("text", ErrorKind::DType, "<U2"),
@@ -111,7 +111,7 @@ fn a_lying_header_is_refused() {
     assert_refused(&npy("{'descr': '<f4', 'shape': ()}", &[0; 4]), &["header is malformed"]);
     assert_refused(b"\x93NUMPY\x02\x00\xff\xff\xff\xff{", &["claims 4294967295 bytes", "limit"]);
     assert_refused(b"\x93NUMPY\x04\x00\x00\x00", &["version 4.0"]);
-    let other = load_npy::<Rank0, f32, _>(fixture("types.npz"), &Cpu::default());
+    let other = load_npy::<Rank0, f32, _>(&Cpu::default(), fixture("types.npz"));
     assert_error(other, ErrorKind::Format, &["types.npz", "npy file"]);
 }
 
@@ -146,7 +146,7 @@ fn a_zip_bomb_is_refused_before_it_is_inflated() {
     std::fs::write(&path, archive_that_claims(100_000, &[0; 100_000])).unwrap();
     assert_error(StateDict::open_with_limit(&path, 99_999), ErrorKind::Format, &["limit of 99999"]);
     let state = StateDict::open_with_limit(&path, 101_000).unwrap();
-    assert_eq!(state.get::<(usize,), u8, _>("x", &Cpu::default()).unwrap().to_vec(), [0; 100_000]);
+    assert_eq!(state.get::<(usize,), u8, _>(&Cpu::default(), "x").unwrap().to_vec(), [0; 100_000]);
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn reads_every_type<D: Device>(dev: &D) {
     assert_has_every_type(dev, "types.pt", "");
     assert_has_every_type(dev, "types_legacy.pt", "");
     let bare = StateDict::open(fixture("bare.pt")).unwrap();
-    assert_eq!(bare.get::<Rank1<3>, i64, D>("tensor", dev).unwrap().array(), [1, 2, 3]);
+    assert_eq!(bare.get::<Rank1<3>, i64, D>(dev, "tensor").unwrap().array(), [1, 2, 3]);
 }
 
 fn reads_views_of_one_storage<D: Device>(dev: &D) {

@@ -52,9 +52,9 @@ fn data_at_an_odd_offset_loads_but_not_as_another_shape<D: Device>(dev: &D) {
     let mut header = one("F32", "2,3", "0,24");
     header.extend(header.len().is_multiple_of(2).then_some(' '));
     let state = open_bytes(&file(&header, &data)).unwrap();
-    let w: Tensor<Rank2<2, 3>, f32, D> = state.get("w", dev).unwrap();
+    let w: Tensor<Rank2<2, 3>, f32, D> = state.get(dev, "w").unwrap();
     assert_eq!(w.array(), [[1., 2., 3.], [4., 5., 6.]]);
-    let turned = state.get::<Rank2<3, 2>, f32, D>("w", dev);
+    let turned = state.get::<Rank2<3, 2>, f32, D>(dev, "w");
     assert_error(turned, ErrorKind::Shape, &["`w`", "(2, 3)", "3", "2"]);
 }
 

@@ -17,7 +17,7 @@ fn filled(value: f32, len: usize) -> StateDict {
 }
 
 fn contents(state: &StateDict) -> Vec<f32> {
-    state.get::<(usize,), f32, _>("tensor", &Cpu::default()).unwrap().to_vec()
+    state.get::<(usize,), f32, _>(&Cpu::default(), "tensor").unwrap().to_vec()
 }
 
 fn read(path: &Path) -> Vec<f32> {

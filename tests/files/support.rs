@@ -52,7 +52,7 @@ pub fn open_bytes(bytes: &[u8]) -> Result<StateDict> {
 /// A tensor's elements, whatever their type.
 pub fn elements<D: Device>(state: &StateDict, name: &str, dev: &D) -> Result<Vec<Scalar>> {
     with_element!(state.dtype(name)?, E => {
-        let values = state.get::<DynShape, E, D>(name, dev)?.try_to_vec()?;
+        let values = state.get::<DynShape, E, D>(dev, name)?.try_to_vec()?;
         Ok(values.into_iter().map(Element::to_scalar).collect())
     })
 }

@@ -78,7 +78,7 @@ fn layers_are_random_again_after_without_init() {
 fn a_step_changes_only_the_unfrozen_part() {
     let dev = Cpu::default();
     let mut model = ResNet::<Bottleneck>::from_pretrained(&dev, fixture("bottleneck")).unwrap();
-    let images: Images<usize, usize> = expected("bottleneck").get("input", &dev).unwrap();
+    let images: Images<usize, usize> = expected("bottleneck").get(&dev, "input").unwrap();
     let wide = model.to_dtype::<f64>().to_device(&dev).forward(&images.to_dtype());
     assert_close(&wide.to_vec(), &model.forward(&images).to_vec(), 1e-4, "f64");
 
@@ -102,7 +102,7 @@ fn a_saved_gpt2_loads_as_a_checkpoint() {
     assert_error(load(), ErrorKind::Io, &["has no model.safetensors"]);
 
     model.save(folder.path().join("model.safetensors")).unwrap();
-    let tokens: Tokens = expected("gpt2").get("input", &dev).unwrap();
+    let tokens: Tokens = expected("gpt2").get(&dev, "input").unwrap();
     assert_eq!(
         load().unwrap().to_device(&dev).forward(&tokens).to_vec(),
         model.forward(&tokens).to_vec()
@@ -115,7 +115,7 @@ fn half_weights_save_move_convert_and_train_as_wide_ones() {
     let load =
         |options| Llama::<AnySize>::from_pretrained_with(&dev, fixture("llama"), options).unwrap();
     let (half, mut wide) = (load(LoadOptions::new().keep_half()), load(LoadOptions::new()));
-    let tokens: Tokens = expected("llama").get("input", &dev).unwrap();
+    let tokens: Tokens = expected("llama").get(&dev, "input").unwrap();
     let logits = wide.forward(&tokens).to_vec();
 
     let mut moved = half.to_device(&dev).clone();

@@ -36,7 +36,7 @@ fn fetched(name: &str, files: &[&str]) -> Option<Source> {
 
 /// A tensor's values, in row-major order.
 fn values<E: Element>(state: &StateDict, name: &str) -> Vec<E> {
-    state.get::<DynShape, E, _>(name, &Cpu::default()).unwrap().to_vec()
+    state.get::<DynShape, E, _>(&Cpu::default(), name).unwrap().to_vec()
 }
 
 /// Asserts that no value is further than `limit` from the expected one.

@@ -53,7 +53,7 @@ fn minilm<D: Device>(dev: &D) {
     let Some(source) = fetched(MINILM, &[]) else { return };
     let (model, expected) = (MiniLm::<f32, D>::from_pretrained(dev, source).unwrap(), expected());
     let (tokens, mask) =
-        (expected.get("minilm.input", dev).unwrap(), expected.get("minilm.mask", dev).unwrap());
+        (expected.get(dev, "minilm.input").unwrap(), expected.get(dev, "minilm.mask").unwrap());
     let first = model.encode(&tokens, Some(&mask), None).select(Axis::<1>, 0);
     assert_within(&first.to_vec(), &values(&expected, "minilm.first"), 1e-3, "MiniLM's states");
     let embeddings = model.embed(&tokens, &mask).to_vec();

@@ -61,7 +61,7 @@ fn check<D: Device>(
 fn resnet<C: ResNetConfig, D: Device>(dev: &D) {
     let name = C::ARCHITECTURE;
     let model = ResNet::<C, f32, D>::from_pretrained(dev, fixture(name)).unwrap();
-    let images: Images<usize, usize, f32, D> = expected(name).get("input", dev).unwrap();
+    let images: Images<usize, usize, f32, D> = expected(name).get(dev, "input").unwrap();
     check(name, &model, "bn1.weight", &|| model.forward(&images).into_dyn());
 }
 
@@ -74,8 +74,8 @@ fn bert<D: Device>(dev: &D) {
     let model = Bert::<AnySize, f32, D>::from_pretrained(dev, fixture("bert")).unwrap();
     let expected = expected("bert");
     let [tokens, segments]: [Tokens<D>; 2] =
-        ["input", "segments"].map(|name| expected.get(name, dev).unwrap());
-    let mask: Mask<D> = expected.get("mask", dev).unwrap();
+        ["input", "segments"].map(|name| expected.get(dev, name).unwrap());
+    let mask: Mask<D> = expected.get(dev, "mask").unwrap();
 
     // The second text has four real tokens.
     let alone = tokens.narrow(Axis::<0>, 1, Batch(1)).narrow(Axis::<1>, 0, Seq(4));
@@ -89,7 +89,7 @@ fn bert<D: Device>(dev: &D) {
 
 fn decoder<D: Device>(name: &str, model: &(impl LanguageModel<f32, D> + Module), table: &str) {
     let expected = expected(name);
-    let tokens: Tokens<D> = expected.get("input", &model.device()).unwrap();
+    let tokens: Tokens<D> = expected.get(&model.device(), "input").unwrap();
     let whole = || model.forward_cached(&tokens, &mut LanguageCache::new()).into_dyn();
 
     let mut cache = LanguageCache::new();

@@ -78,11 +78,10 @@ fn rows<E: Float, D: Device>(dev: &D) {
     }
 
     let options = |c: &mut Case<D>| {
-        let mut options = CrossEntropyOptions::new()
+        let options = CrossEntropyOptions::new()
             .label_smoothing(c.float("label_smoothing"))
             .ignore_index(c.int("ignore_index") as i64);
-        options.class_weights = (c.inputs() > 2).then(|| c.constant(2));
-        options
+        if c.inputs() > 2 { options.class_weights(&c.constant(2)) } else { options }
     };
     check(dev, "reduce", "cross_entropy", |c| cross_entropy(&x(c), &c.constant(1)));
     check(dev, "reduce", "cross_entropy_with", |c| {

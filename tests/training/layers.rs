@@ -52,9 +52,9 @@ fn check<M: Module + Clone, S: Shape, D: Device>(
     }
     let state = layer.state_dict().unwrap();
     for (key, expected) in json["buffers"].as_object().unwrap() {
-        let actual = match state.get::<DynShape, i64, D>(key, dev) {
+        let actual = match state.get::<DynShape, i64, D>(dev, key) {
             Ok(count) if key.ends_with("tracked") => count.to_dtype(),
-            _ => state.get::<DynShape, f32, D>(key, dev).unwrap(),
+            _ => state.get::<DynShape, f32, D>(dev, key).unwrap(),
         };
         close(actual.to_vec(), expected, key);
     }

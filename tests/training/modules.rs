@@ -1,6 +1,5 @@
 //! `#[derive(Module)]`: names, modes, freezing, ties, clones and conversions.
 
-use tensure::nn::Constant;
 use tensure::prelude::*;
 
 use crate::common::assert_close;
@@ -54,7 +53,7 @@ fn net<D: Device>(dev: &D) -> Net<3, f32, D> {
         blocks: vec![Skip((BatchNorm::new(dev), Dropout::new(0.5)))],
         extra: None,
         r#final: Box::new(last),
-        offsets: Constant(dev.arange()),
+        offsets: Constant::new(&dev.arange()),
         depth: 1,
         notes: ['a'].into(),
     }
@@ -62,10 +61,10 @@ fn net<D: Device>(dev: &D) -> Net<3, f32, D> {
 
 impl<E: Float, D: Device> Net<3, E, D> {
     fn loss(&self) -> Tensor<(), E, D> {
-        let tokens = self.offsets.0.device().tensor([0i64, 4, 2, 1]);
+        let tokens = self.offsets.tensor().device().tensor([0i64, 4, 2, 1]);
         let x = self.pair.forward(&self.table.forward(&tokens));
         cross_entropy(
-            &self.r#final.forward(&(self.blocks[0].0.forward(&x) + &self.offsets.0)),
+            &self.r#final.forward(&(self.blocks[0].0.forward(&x) + self.offsets.tensor())),
             &tokens,
         )
     }

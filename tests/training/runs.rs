@@ -186,13 +186,13 @@ fn clipping_accumulation_and_averages<D: Device>(dev: &D) {
     run(
         "clip_norm",
         Extras {
-            clip: Some(|gradients, model| _ = clip_grad_norm(gradients, model, 0.5)),
+            clip: Some(|gradients, model| _ = clip_grad_norm(model, gradients, 0.5)),
             ..plain
         },
     );
     run(
         "clip_value",
-        Extras { clip: Some(|gradients, model| clip_grad_value(gradients, model, 0.05)), ..plain },
+        Extras { clip: Some(|gradients, model| clip_grad_value(model, gradients, 0.05)), ..plain },
     );
     run("accumulate", Extras { accumulate: true, ..plain });
     run("average", Extras { average: Some(None), ..plain });
@@ -228,7 +228,7 @@ fn one_seed_gives_the_same_bits_on_1_2_and_8_threads() {
             let loss = cross_entropy(&model.0.forward(&tokens), &tokens.roll(Axis::<1>, 1))
                 + cross_entropy(&model.1.forward(&images), &labels);
             let mut gradients = loss.backward();
-            clip_grad_norm(&mut gradients, &model, 1.0);
+            clip_grad_norm(&model, &mut gradients, 1.0);
             optimizer.step(&mut model, &gradients).unwrap();
         }
         let weights = model

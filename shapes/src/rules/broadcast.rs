@@ -5,7 +5,7 @@ use crate::{Axes2, Axes3, Axes4, Axes5, Axes6, Axis, Dim, DynShape, Shape};
 /// A shape that becomes `To` when the axes `Ax`, counted from the start of `To`, are added.
 ///
 /// The compiler infers `Ax` unless several choices fit. Between shapes of one rank it is `()`, and
-/// [`stated::broadcast`](crate::stated::broadcast) checks that only dimensions of 1 stretch.
+/// `cargo build` checks that only dimensions of 1 stretch.
 #[diagnostic::on_unimplemented(
     message = "cannot broadcast `{Self}` to `{To}`",
     label = "the target must hold this shape's dimensions, in order",
@@ -13,6 +13,7 @@ use crate::{Axes2, Axes3, Axes4, Axes5, Axes6, Axis, Dim, DynShape, Shape};
 )]
 pub trait BroadcastShape<To, Ax>: Shape {
     /// The added axes, in increasing order.
+    #[doc(hidden)]
     const ADDED: &'static [isize];
 }
 

@@ -9,6 +9,7 @@ use crate::{
 };
 
 /// `Count` tensors of the shape `S`: those of an array or a `Vec`.
+#[derive(Debug)]
 pub struct Repeated<S, Count>(PhantomData<(S, Count)>);
 
 /// A list of shapes that differ only along the axis `Ax`.
@@ -17,6 +18,7 @@ pub trait AlignedShapes<Ax> {
     /// One of the shapes.
     type Any: Shape;
     /// The total size along the axis, if the types fix it.
+    #[doc(hidden)]
     const TOTAL: Option<usize>;
     /// The total as an expression.
     #[doc(hidden)]

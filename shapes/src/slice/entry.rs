@@ -4,18 +4,19 @@ use core::ops::{Bound, Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, Ran
 
 use super::{Position, Selection, StepRange};
 
-/// An index, a bound or a step. A negative one counts from the end.
+/// An index, a bound or a step: a `usize`, `isize`, `i32` or `i64`. A negative one counts from the end.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an index",
     note = "an index is a `usize`, `isize`, `i32` or `i64`"
 )]
-pub trait Integer: Copy {
+pub trait SliceIndex: Copy {
     /// The place that it names.
+    #[doc(hidden)]
     fn position(self) -> Position;
 }
 
 #[diagnostic::do_not_recommend]
-impl Integer for usize {
+impl SliceIndex for usize {
     #[inline]
     fn position(self) -> Position {
         Position::FromStart(self)
@@ -23,7 +24,7 @@ impl Integer for usize {
 }
 
 #[diagnostic::do_not_recommend]
-impl Integer for Position {
+impl SliceIndex for Position {
     #[inline]
     fn position(self) -> Position {
         self
@@ -33,7 +34,7 @@ impl Integer for Position {
 macro_rules! signed {
     ($($integer:ty),*) => {$(
         #[diagnostic::do_not_recommend]
-        impl Integer for $integer {
+        impl SliceIndex for $integer {
             #[inline]
             fn position(self) -> Position {
                 let distance = usize::try_from(self.unsigned_abs()).unwrap_or(usize::MAX);
@@ -99,7 +100,7 @@ impl Entry for Selection {
     }
 }
 
-impl<I: Integer> Entry for I {
+impl<I: SliceIndex> Entry for I {
     const TYPE: EntryType = EntryType::Index;
 
     #[inline]
@@ -108,7 +109,7 @@ impl<I: Integer> Entry for I {
     }
 }
 
-impl<I: Integer> AxisEntry for I {
+impl<I: SliceIndex> AxisEntry for I {
     type Class = Position;
 }
 
@@ -133,7 +134,7 @@ impl AxisEntry for RangeFull {
 
 macro_rules! run_time_ranges {
     ($([$($integer:ident),*] $range:ty)*) => {$(
-        impl<$($integer: Integer),*> Entry for $range {
+        impl<$($integer: SliceIndex),*> Entry for $range {
             const TYPE: EntryType = EntryType::Range;
 
             #[inline]
@@ -142,7 +143,7 @@ macro_rules! run_time_ranges {
             }
         }
 
-        impl<$($integer: Integer),*> AxisEntry for $range {
+        impl<$($integer: SliceIndex),*> AxisEntry for $range {
             type Class = StepRange;
         }
     )*};
@@ -152,7 +153,7 @@ run_time_ranges!([] StepRange);
 
 macro_rules! ranges {
     ($([$($integer:ident),*] $range:ty: |$value:pat_param| $convert:expr;)*) => {$(
-        impl<$($integer: Integer),*> From<$range> for StepRange {
+        impl<$($integer: SliceIndex),*> From<$range> for StepRange {
             #[inline]
             fn from($value: $range) -> Self {
                 $convert

@@ -5,7 +5,7 @@ mod literal;
 pub(crate) mod rule;
 mod selection;
 
-pub use entry::{Entry, EntryType, Integer, MAX_ENTRIES, NewAxis, SliceSpec};
+pub use entry::{Entry, EntryType, MAX_ENTRIES, NewAxis, SliceIndex, SliceSpec};
 pub use literal::{Backward, End, FromEnd, OneIndex, Reversed, Span, Through};
 pub use rule::{SliceEntries, SliceShape};
 pub use selection::{Position, Run, Selection, StepRange};

@@ -30,6 +30,7 @@ pub trait SliceEntries<Spec>: Shape {
     const ENTRIES: Option<&'static [super::EntryType]>;
 
     /// What each entry does.
+    #[doc(hidden)]
     fn selections(spec: &Spec) -> impl AsRef<[Selection]>;
 }
 

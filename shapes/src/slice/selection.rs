@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use super::Integer;
+use super::SliceIndex;
 use crate::stated::Text;
 
 /// A place along an axis.
@@ -78,25 +78,25 @@ impl StepRange {
 
     /// This range, beginning at `start`.
     #[inline]
-    pub fn start(self, start: impl Integer) -> Self {
+    pub fn start(self, start: impl SliceIndex) -> Self {
         Self { start: start.position(), ..self }
     }
 
     /// This range, stopping before `end`.
     #[inline]
-    pub fn end(self, end: impl Integer) -> Self {
+    pub fn end(self, end: impl SliceIndex) -> Self {
         Self { end: end.position(), inclusive: false, ..self }
     }
 
     /// This range, stopping after `last`.
     #[inline]
-    pub fn through(self, last: impl Integer) -> Self {
+    pub fn through(self, last: impl SliceIndex) -> Self {
         Self { end: last.position(), inclusive: true, ..self }
     }
 
     /// This range, taking every `step`th element.
     #[inline]
-    pub fn step(self, step: impl Integer) -> Self {
+    pub fn step(self, step: impl SliceIndex) -> Self {
         match step.position() {
             Position::FromStart(stride) => Self { stride, backward: false, ..self },
             Position::FromEnd(stride) => Self { stride, backward: true, ..self },

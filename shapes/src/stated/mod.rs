@@ -5,7 +5,7 @@
 //! run time. `operation` begins the message.
 //!
 //! ```
-//! use tensure_shapes::{prelude::*, stated};
+//! use tensure_shapes::*;
 //!
 //! dim!(Batch);
 //! const { stated::reshape::<(Batch, Const<64>, Const<49>), (Batch, Const<3136>)>("reshape") };

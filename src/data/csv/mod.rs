@@ -91,12 +91,7 @@ impl From<String> for Column<'_> {
 impl Csv {
     /// Reads a file of up to 1 GiB.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::options().open(path)
-    }
-
-    /// The default options, to change before [`open`](CsvOptions::open).
-    pub fn options() -> CsvOptions {
-        CsvOptions::default()
+        CsvOptions::new().open(path)
     }
 
     fn read(path: &Path, mut options: CsvOptions) -> Result<Self> {

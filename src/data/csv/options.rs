@@ -11,11 +11,11 @@ use crate::io::in_file;
 ///
 /// ```
 /// # use tensure::prelude::*;
-/// # use tensure::data::Csv;
+/// # use tensure::data::CsvOptions;
 /// # let folder = tempfile::tempdir()?;
 /// # let path = folder.path().join("sales.csv");
 /// std::fs::write(&path, "month;units\nMay;1.200\nJune;n/a\n")?;
-/// let sales = Csv::options().decimal(',').missing(0.0).open(&path)?;
+/// let sales = CsvOptions::new().decimal(',').missing(0.0).open(&path)?;
 /// assert_eq!(sales.column::<i64, _>(&Cpu::default(), "units")?.to_vec(), [1200, 0]);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
@@ -40,6 +40,11 @@ pub(super) enum Header {
 }
 
 impl CsvOptions {
+    /// Options that leave everything to be found from the file.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// The ASCII character between cells. With `' '`, a run of spaces counts as one.
     pub fn delimiter(self, delimiter: char) -> Self {
         Self { delimiter: Some(delimiter), ..self }

@@ -43,7 +43,7 @@ impl StateDict {
     /// state.insert("labels", &dev.tensor([3i64, 1, 2]));
     /// state.save(&path)?;
     ///
-    /// let labels: Tensor<(usize,), i64> = StateDict::open(&path)?.get("labels", &dev)?;
+    /// let labels: Tensor<(usize,), i64> = StateDict::open(&path)?.get(&dev, "labels")?;
     /// assert_eq!(labels.to_vec(), [3, 1, 2]);
     /// # Ok::<(), tensure::Error>(())
     /// ```

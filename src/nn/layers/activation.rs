@@ -6,7 +6,7 @@ use tensure_shapes::{Axis, FlattenShape, Settled, Shape};
 
 use crate::autograd::Var;
 use crate::error::Result;
-use crate::nn::{Forward, Module};
+use crate::nn::{Conversion, Forward, FromModule, Module, Visitor, WithDevice, WithDtype};
 use crate::ops::elementwise::{Function, unary};
 use crate::tensor::Tensor;
 
@@ -60,6 +60,24 @@ impl<S: Shape, E: Float, D: Device> Forward<Tensor<S, E, D>> for Activation {
     fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
         self.apply(input.var.clone()).map(Tensor::wrap)
     }
+}
+
+impl Module for Activation {
+    fn visit(&self, _: &mut Visitor<'_>) {}
+}
+
+impl FromModule<Self> for Activation {
+    fn from_module(source: &Self, _: &mut Conversion) -> Result<Self> {
+        Ok(*source)
+    }
+}
+
+impl<D: Device> WithDevice<D> for Activation {
+    type Output = Self;
+}
+
+impl<E: Float> WithDtype<E> for Activation {
+    type Output = Self;
 }
 
 impl Activation {

@@ -5,6 +5,7 @@ use tensure_kernels::{Device, Float};
 use tensure_macros::operation;
 use tensure_shapes::{Const, ConstDim, Dim};
 
+use super::input::{Sequence, SequenceShape};
 use super::linear::{LinearOf, linear};
 use super::{KvCache, Rotary, init};
 use crate::autograd::Var;
@@ -184,14 +185,15 @@ impl<Width: Dim, Heads: Dim, E: Float, D: Device> MultiHeadAttentionOf<Width, He
     }
 }
 
-impl<B: Dim, Seq: Dim, Width: Dim, Heads: Dim, E: Float, D: Device>
-    Forward<Tokens<B, Seq, Width, E, D>> for MultiHeadAttentionOf<Width, Heads, E, D>
+impl<S: SequenceShape<Width>, Width: Dim, Heads: Dim, E: Float, D: Device> Forward<Tensor<S, E, D>>
+    for MultiHeadAttentionOf<Width, Heads, E, D>
 {
-    type Output = Tokens<B, Seq, Width, E, D>;
+    type Output = Tensor<S, E, D>;
 
     #[operation("MultiHeadAttention")]
-    fn try_forward(&self, input: &Tokens<B, Seq, Width, E, D>) -> Result<Self::Output> {
-        self.try_attend(input, input, Attention::new())
+    fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
+        let x = Tensor::<Sequence<S, Width>, E, D>::wrap(input.var.clone());
+        Ok(Tensor::wrap(self.try_attend(&x, &x, Attention::new())?.var))
     }
 }
 

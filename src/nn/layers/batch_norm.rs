@@ -7,7 +7,8 @@ use tensure_macros::operation;
 use tensure_shapes::{Axis, Const, ConstDim, Dim};
 
 use super::init;
-use super::norm::{HasSize, per_channel};
+use super::input::HasSize;
+use super::norm::per_channel;
 use crate::autograd::Var;
 use crate::error::Result;
 use crate::nn::{Buffer, Forward, Mode, Module, Param};

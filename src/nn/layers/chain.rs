@@ -74,12 +74,18 @@ impl<X: Clone, L: Forward<X, Output = X>> Forward<X> for Option<L> {
     }
 }
 
-impl<X, L: Forward<X>> Forward<X> for Arc<L> {
-    type Output = L::Output;
+macro_rules! pointers {
+    ($($pointer:ident)*) => {$(
+        impl<X, L: Forward<X> + ?Sized> Forward<X> for $pointer<L> {
+            type Output = L::Output;
 
-    forward_or_panic!();
+            forward_or_panic!();
 
-    fn try_forward(&self, input: &X) -> Result<L::Output> {
-        L::try_forward(self, input)
-    }
+            fn try_forward(&self, input: &X) -> Result<L::Output> {
+                L::try_forward(self, input)
+            }
+        }
+    )*};
 }
+
+pointers!(Arc Box);

@@ -9,6 +9,7 @@ mod conv;
 mod dropout;
 mod embedding;
 mod init;
+mod input;
 mod linear;
 mod norm;
 mod pool;
@@ -16,9 +17,8 @@ mod recurrent;
 mod rotary;
 mod transformer;
 
-pub use conv::{Fixed, GroupShare};
+use conv::Fixed;
 pub use init::without_init;
-pub use norm::HasSize;
 pub use prelude::*;
 pub use recurrent::{Gates, GruGates, LstmGates, Recurrent};
 

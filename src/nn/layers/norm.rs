@@ -4,9 +4,10 @@ use tensure_kernels::cpu::Cpu;
 use tensure_kernels::traits::Scaling;
 use tensure_kernels::{DType, Device, Float, Sizes};
 use tensure_macros::operation;
-use tensure_shapes::{Axis, Const, ConstDim, Dim, Shape};
+use tensure_shapes::{Axis, Const, ConstDim, Dim};
 
 use super::init;
+use super::input::HasSize;
 use crate::autograd::Var;
 use crate::error::Result;
 use crate::nn::{Forward, Module, Param};
@@ -14,20 +15,6 @@ use crate::ops::elementwise::{Function, binary};
 use crate::ops::reduce::norm::norm;
 use crate::ops::view;
 use crate::tensor::Tensor;
-
-/// A shape that has dimension `Size` at an axis. It gives the layers a readable error.
-#[diagnostic::on_unimplemented(
-    message = "the layer takes `{Size}` at `{Ax}`, but the input's shape is `{Self}`",
-    label = "the sizes differ"
-)]
-pub trait HasSize<Ax, Size>: Shape {}
-
-#[diagnostic::do_not_recommend]
-impl<Ax, Size, S: tensure_shapes::HasAxis<Ax, Dim: Is<Size>>> HasSize<Ax, Size> for S {}
-
-pub trait Is<T> {}
-
-impl<T> Is<T> for T {}
 
 /// Gives the last axis mean 0 and variance 1, then a learned scale and shift.
 ///

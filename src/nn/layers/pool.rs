@@ -2,13 +2,14 @@
 
 use tensure_kernels::{Device, Float};
 use tensure_macros::operation;
-use tensure_shapes::{Const, Dim};
+use tensure_shapes::Const;
+use tensure_shapes::in_messages::{avg_pool1d_as, avg_pool2d_as, max_pool1d_as, max_pool2d_as};
 
 use super::Fixed;
+use super::input::ImageShape;
 use crate::error::Result;
 use crate::nn::{Forward, Module};
-use crate::ops::pooling::erased::{Summary, pool};
-use crate::ops::pooling_twins::{avg_pool1d_as, avg_pool2d_as, max_pool1d_as, max_pool2d_as};
+use crate::ops::pooling::erased::{Summary, adaptive, global, pool};
 use crate::ops::{Pool, PoolSettings, PoolShape};
 use crate::tensor::{HasRank, Tensor};
 
@@ -23,7 +24,14 @@ macro_rules! windows {
         #[doc = concat!("[`", stringify!($alias), "`] for any [`Pool`] settings.")]
         #[derive(Clone, Copy, Debug, Module)]
         #[module(stateless)]
-        pub struct $name<P: PoolSettings>(#[module(skip)] pub P);
+        pub struct $name<P: PoolSettings>(#[module(skip)] P);
+
+        impl<P: PoolSettings> $name<P> {
+            /// The layer with these settings: a [`Pool`], or the size of a window.
+            pub fn with_sizes(settings: P) -> Self {
+                Self(settings)
+            }
+        }
 
         impl<P: PoolSettings + Fixed> $name<P> {
             /// The layer that its type describes.
@@ -65,14 +73,14 @@ windows! {
 #[derive(Clone, Copy, Debug, Default, Module)]
 pub struct AdaptiveAvgPool2d<const HEIGHT: usize, const WIDTH: usize = HEIGHT>;
 
-impl<B: Dim, C: Dim, H: Dim, W: Dim, E: Float, D: Device, const HEIGHT: usize, const WIDTH: usize>
-    Forward<Tensor<(B, C, H, W), E, D>> for AdaptiveAvgPool2d<HEIGHT, WIDTH>
+impl<S: ImageShape, E: Float, D: Device, const HEIGHT: usize, const WIDTH: usize>
+    Forward<Tensor<S, E, D>> for AdaptiveAvgPool2d<HEIGHT, WIDTH>
 {
-    type Output = Tensor<(B, C, Const<HEIGHT>, Const<WIDTH>), E, D>;
+    type Output = Tensor<S::Resized<Const<HEIGHT>, Const<WIDTH>>, E, D>;
 
     #[operation("AdaptiveAvgPool2d")]
-    fn try_forward(&self, input: &Tensor<(B, C, H, W), E, D>) -> Result<Self::Output> {
-        input.try_adaptive_avg_pool2d((Const, Const))
+    fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
+        adaptive(&input.var, Summary::Mean, [HEIGHT, WIDTH]).map(Tensor::wrap)
     }
 }
 
@@ -86,13 +94,11 @@ impl<B: Dim, C: Dim, H: Dim, W: Dim, E: Float, D: Device, const HEIGHT: usize, c
 #[derive(Clone, Copy, Debug, Default, Module)]
 pub struct GlobalAvgPool2d;
 
-impl<B: Dim, C: Dim, H: Dim, W: Dim, E: Float, D: Device> Forward<Tensor<(B, C, H, W), E, D>>
-    for GlobalAvgPool2d
-{
-    type Output = Tensor<(B, C), E, D>;
+impl<S: ImageShape, E: Float, D: Device> Forward<Tensor<S, E, D>> for GlobalAvgPool2d {
+    type Output = Tensor<S::Pooled, E, D>;
 
     #[operation("GlobalAvgPool2d")]
-    fn try_forward(&self, input: &Tensor<(B, C, H, W), E, D>) -> Result<Self::Output> {
-        input.try_global_avg_pool2d()
+    fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
+        global(&input.var, Summary::Mean).map(Tensor::wrap)
     }
 }

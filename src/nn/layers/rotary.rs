@@ -25,6 +25,7 @@ use crate::tensor::Tensor;
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Module)]
 #[module(stateless)]
+#[must_use]
 pub struct Rotary {
     base: f64,
     interleaved: bool,

@@ -6,6 +6,7 @@ use tensure_macros::operation;
 use tensure_shapes::{Const, ConstDim, Dim};
 
 use super::attention::{Tokens, check_heads};
+use super::input::{Sequence, SequenceShape};
 use super::{Activation, Dropout, KvCache, LayerNormOf, LinearOf, MultiHeadAttentionOf, Rotary};
 use crate::error::Result;
 use crate::nn::{Forward, Module};
@@ -96,7 +97,6 @@ pub struct DecoderBlockOf<Width: Dim, Heads: Dim, Hidden: Dim, E: Float = f32, D
 struct Wiring {
     dropout: Dropout,
     pre_norm: bool,
-    #[module(skip)]
     activation: Activation,
 }
 
@@ -224,14 +224,15 @@ impl<Width: Dim, Heads: Dim, Hidden: Dim, E: Float, D: Device>
     }
 }
 
-impl<B: Dim, Seq: Dim, Width: Dim, Heads: Dim, Hidden: Dim, E: Float, D: Device>
-    Forward<Tokens<B, Seq, Width, E, D>> for EncoderBlockOf<Width, Heads, Hidden, E, D>
+impl<S: SequenceShape<Width>, Width: Dim, Heads: Dim, Hidden: Dim, E: Float, D: Device>
+    Forward<Tensor<S, E, D>> for EncoderBlockOf<Width, Heads, Hidden, E, D>
 {
-    type Output = Tokens<B, Seq, Width, E, D>;
+    type Output = Tensor<S, E, D>;
 
     #[operation("EncoderBlock")]
-    fn try_forward(&self, input: &Tokens<B, Seq, Width, E, D>) -> Result<Self::Output> {
-        self.try_forward_with(input, Attention::new())
+    fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
+        let x = Tensor::<Sequence<S, Width>, E, D>::wrap(input.var.clone());
+        Ok(Tensor::wrap(self.try_forward_with(&x, Attention::new())?.var))
     }
 }
 

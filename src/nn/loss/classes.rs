@@ -11,27 +11,43 @@ use crate::error::Result;
 use crate::ops::elementwise::Function::{Add, Div, Eq, Ln, Mul, Ne, Neg, Sub};
 use crate::ops::elementwise::{binary, raw, unary};
 use crate::ops::indexing::{gather, index_select};
-use crate::ops::reduce::entropy::Settings;
+use crate::ops::reduce::entropy::{CrossEntropyOptions, Settings};
 use crate::ops::reduce::softmax::softmax;
 use crate::ops::reduce::{reduce, reduce_all};
-use crate::ops::{CrossEntropyOptions, view};
+use crate::ops::view;
 use crate::raw::RawTensor;
 use crate::tensor::Tensor;
 
 type Classes<S> = <S as HasAxis<Axis<-1>>>::Dim;
 type Rows<S> = <S as HasAxis<Axis<-1>>>::Without;
 
-/// Cross entropy between logits and probabilities of the classes. The options give class weights
-/// and label smoothing.
+/// Cross entropy between logits and probabilities of the classes.
 ///
 /// ```
 /// # use tensure::prelude::*;
 /// let dev = Cpu::default();
-/// let loss = soft_cross_entropy(&dev.tensor([[0f32, 0.]]), &dev.tensor([[0.3, 0.7]]), &Default::default());
+/// let loss = soft_cross_entropy(&dev.tensor([[0f32, 0.]]), &dev.tensor([[0.3, 0.7]]));
 /// assert!((loss.item() - 2f32.ln()).abs() < 1e-6);
 /// ```
 #[operation]
 pub fn try_soft_cross_entropy<S: HasAxis<Axis<-1>>, E: Float, D: Device>(
+    logits: &Tensor<S, E, D>,
+    probabilities: &Tensor<S, E, D>,
+) -> Result<Tensor<(), E, D>> {
+    try_soft_cross_entropy_with(logits, probabilities, &CrossEntropyOptions::new())
+}
+
+/// [`soft_cross_entropy`] with class weights or label smoothing.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let dev = Cpu::default();
+/// let (logits, target) = (dev.tensor([[0f32, -50.]]), dev.tensor([[0.5, 0.5]]));
+/// let options = CrossEntropyOptions::new().class_weights(&dev.tensor([1., 2.]));
+/// assert_eq!(soft_cross_entropy_with(&logits, &target, &options).item(), 50.);
+/// ```
+#[operation]
+pub fn try_soft_cross_entropy_with<S: HasAxis<Axis<-1>>, E: Float, D: Device>(
     logits: &Tensor<S, E, D>,
     probabilities: &Tensor<S, E, D>,
     options: &CrossEntropyOptions<Classes<S>, E, D>,
@@ -39,7 +55,7 @@ pub fn try_soft_cross_entropy<S: HasAxis<Axis<-1>>, E: Float, D: Device>(
     mean(soft(&logits.var, &probabilities.var, options.settings())?).map(Tensor::wrap)
 }
 
-/// The terms of [`soft_cross_entropy`], to weight, mask or sum.
+/// The terms of [`soft_cross_entropy_with`], to weight, mask or sum.
 ///
 /// ```
 /// # use tensure::prelude::*;
@@ -56,17 +72,33 @@ pub fn try_soft_cross_entropy_each<S: HasAxis<Axis<-1>>, E: Float, D: Device>(
     soft(&logits.var, &probabilities.var, options.settings()).map(Tensor::wrap)
 }
 
-/// Minus the log probability of each label. The options give class weights and an ignored label,
-/// and the mean is over the weights of the labels that count.
+/// Minus the log probability of each label.
 ///
 /// ```
 /// # use tensure::prelude::*;
 /// let dev = Cpu::default();
 /// let log_probabilities = dev.tensor([[-1f32, -2.], [-3., -4.]]);
-/// assert_eq!(nll_loss(&log_probabilities, &dev.tensor([1, 0]), &Default::default()).item(), 2.5);
+/// assert_eq!(nll_loss(&log_probabilities, &dev.tensor([1, 0])).item(), 2.5);
 /// ```
 #[operation]
 pub fn try_nll_loss<S: HasAxis<Axis<-1>>, E: Float, D: Device>(
+    log_probabilities: &Tensor<S, E, D>,
+    labels: &Tensor<Rows<S>, i64, D>,
+) -> Result<Tensor<(), E, D>> {
+    try_nll_loss_with(log_probabilities, labels, &CrossEntropyOptions::new())
+}
+
+/// [`nll_loss`] with class weights or an ignored label. The mean is over the weights of the labels
+/// that count.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// let dev = Cpu::default();
+/// let (scores, options) = (dev.tensor([[-1f32, -2.]; 2]), CrossEntropyOptions::new().ignore_index(9));
+/// assert_eq!(nll_loss_with(&scores, &dev.tensor([1, 9]), &options).item(), 2.);
+/// ```
+#[operation]
+pub fn try_nll_loss_with<S: HasAxis<Axis<-1>>, E: Float, D: Device>(
     log_probabilities: &Tensor<S, E, D>,
     labels: &Tensor<Rows<S>, i64, D>,
     options: &CrossEntropyOptions<Classes<S>, E, D>,
@@ -76,7 +108,7 @@ pub fn try_nll_loss<S: HasAxis<Axis<-1>>, E: Float, D: Device>(
     binary(Div, mean(terms)?, reduce_all(&weights, Reduction::Mean)?).map(Tensor::wrap)
 }
 
-/// The weighted terms of [`nll_loss`], with zero for an ignored label.
+/// The weighted terms of [`nll_loss_with`], with zero for an ignored label.
 ///
 /// ```
 /// # use tensure::prelude::*;

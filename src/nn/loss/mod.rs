@@ -1,14 +1,16 @@
-//! Losses. Each gives the mean, and its `_each` form the terms of that mean.
+//! Losses. Each gives the mean, and its `_each` form the terms of that mean. A `_with` form takes
+//! options.
 
 mod classes;
 mod elements;
 
-pub use classes::{
-    kl_div, kl_div_each, nll_loss, nll_loss_each, soft_cross_entropy, soft_cross_entropy_each,
-    try_kl_div, try_kl_div_each, try_nll_loss, try_nll_loss_each, try_soft_cross_entropy,
-    try_soft_cross_entropy_each,
-};
+pub use classes::*;
 pub use elements::*;
+
+pub use crate::ops::reduce::entropy::{
+    CrossEntropyOptions, cross_entropy, cross_entropy_each, cross_entropy_with, try_cross_entropy,
+    try_cross_entropy_each, try_cross_entropy_with,
+};
 use tensure_kernels::Scalar;
 use tensure_kernels::traits::Reduction;
 

@@ -14,8 +14,10 @@ use crate::error::Result;
 use crate::raw::RawTensor;
 use crate::tensor::Tensor;
 
+pub use self::settings::MaskShape;
+
 pub(crate) mod public {
-    pub use super::settings::{Attention, MaskShape};
+    pub use super::settings::Attention;
 }
 
 pub(crate) mod prelude {

@@ -2,15 +2,11 @@
 
 mod computed;
 pub(crate) mod erased;
-mod rules;
+pub(crate) mod rules;
 mod settings;
 mod stated;
 
 pub(crate) mod public {
-    pub use super::rules::{
-        Conv1dShape, Conv2dShape, ConvTranspose1dShape, ConvTranspose2dShape, GroupedChannels,
-        SplitsChannels,
-    };
     pub use super::settings::{Conv, ConvSettings, Groups, PerAxis, Ungrouped};
 }
 

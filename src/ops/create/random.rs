@@ -21,6 +21,7 @@ pub trait Sample: Device {
     /// let coins: Tensor<Rank1<100>, bool> = dev.sample(Bernoulli::new(0.5));
     /// assert!(coins.iter().any(|&heads| heads));
     /// ```
+    #[doc(alias("randint"))]
     #[operation]
     fn try_sample<S: ConstShape, E: Element>(
         &self,
@@ -58,6 +59,7 @@ pub trait Sample: Device {
     /// dev.seed(1);
     /// assert_eq!(dev.sample_uniform::<Rank1<4>, f32>().array(), first.array());
     /// ```
+    #[doc(alias("rand"))]
     #[operation]
     fn try_sample_uniform<S: ConstShape, E: Float>(&self) -> Result<Tensor<S, E, Self>> {
         self.try_sample_uniform_like(S::default())
@@ -70,6 +72,7 @@ pub trait Sample: Device {
     /// let x: Tensor<(usize,)> = Cpu::default().sample_uniform_like((10_000,));
     /// assert!((x.mean().item() - 0.5).abs() < 0.02);
     /// ```
+    #[doc(alias("rand_like"))]
     #[operation]
     fn try_sample_uniform_like<H: HasShape, E: Float>(
         &self,
@@ -85,6 +88,7 @@ pub trait Sample: Device {
     /// let x: Tensor<Rank2<100, 100>> = Cpu::default().sample_normal();
     /// assert!((x.square().mean().item() - 1.0).abs() < 0.05);
     /// ```
+    #[doc(alias("randn"))]
     #[operation]
     fn try_sample_normal<S: ConstShape, E: Float>(&self) -> Result<Tensor<S, E, Self>> {
         self.try_sample_normal_like(S::default())
@@ -99,6 +103,7 @@ pub trait Sample: Device {
     /// let noise: Tensor<_> = dev.sample_normal_like(&x);
     /// assert_ne!((&x + noise).array(), x.array());
     /// ```
+    #[doc(alias("randn_like"))]
     #[operation]
     fn try_sample_normal_like<H: HasShape, E: Float>(
         &self,

@@ -58,13 +58,13 @@ pub trait Create: Device {
     #[operation]
     fn try_tensor_from_strided<S: Shape, E: Element>(
         &self,
-        elements: &[E],
+        elements: impl AsRef<[E]>,
         shape: S,
         strides: &[isize],
         offset: usize,
     ) -> Result<Tensor<S, E, Self>> {
         let layout = Layout::strided(&shape.to_dyn(), strides, offset)?;
-        strided(&self.erase(), Elements::new(elements), layout).map(Tensor::wrap)
+        strided(&self.erase(), Elements::new(elements.as_ref()), layout).map(Tensor::wrap)
     }
 
     /// Zeros.

@@ -63,10 +63,17 @@ fn record_replay(inputs: Vec<Var>, function: Box<dyn Fn(Vec<Var>) -> Var + Send 
     )
 }
 
-/// Runs `body` with the device's random stream at `draw`, and then puts the stream back.
+/// Runs `body` with the device's random stream at `draw`, and then puts the stream back, even
+/// after a panic.
 pub(super) fn rewound<T>(device: &AnyDevice, draw: Draw, body: impl FnOnce() -> T) -> T {
-    let next = device.random_stream().seek(draw);
-    let value = body();
-    device.random_stream().seek(next);
-    value
+    struct Restore<'a>(&'a AnyDevice, Draw);
+
+    impl Drop for Restore<'_> {
+        fn drop(&mut self) {
+            self.0.random_stream().seek(self.1);
+        }
+    }
+
+    let _restore = Restore(device, device.random_stream().seek(draw));
+    body()
 }

@@ -36,7 +36,7 @@ pub fn gradcheck<I: Operands, S: Shape, E: Differentiable, D: Device>(
     let is_wide = |dtype| matches!(dtype, DType::F64 | DType::Complex64);
     let wide = is_wide(E::DTYPE) && inputs.erase().0.iter().all(|input| is_wide(input.dtype()));
     let (step, tolerance) = if wide { (1e-6, 1e-5) } else { (1e-2, 1e-2) };
-    gradcheck_within(inputs, step, tolerance, function)
+    gradcheck_with(inputs, step, tolerance, function)
 }
 
 /// [`gradcheck`] with a given step. A gradient may be off by `tolerance * (1 + |difference|)`.
@@ -44,10 +44,10 @@ pub fn gradcheck<I: Operands, S: Shape, E: Differentiable, D: Device>(
 /// ```
 /// # use tensure::prelude::*;
 /// let x = Cpu::default().tensor([0.5f32, -1.0]);
-/// tensure::ops::gradcheck_within(&x, 0.125, 1e-6, |x| x.square())?;
+/// tensure::ops::gradcheck_with(&x, 0.125, 1e-6, |x| x.square())?;
 /// # Ok::<(), tensure::Error>(())
 /// ```
-pub fn gradcheck_within<I: Operands, S: Shape, E: Differentiable, D: Device>(
+pub fn gradcheck_with<I: Operands, S: Shape, E: Differentiable, D: Device>(
     inputs: I,
     step: f64,
     tolerance: f64,

@@ -9,7 +9,7 @@ use tensure_macros::operation;
 use tensure_shapes::Shape;
 
 pub use checkpointed::{checkpointed, try_checkpointed};
-pub use gradcheck::{gradcheck, gradcheck_within};
+pub use gradcheck::{gradcheck, gradcheck_with};
 pub use operands::Operands;
 
 use crate::autograd::{Var, no_grad};

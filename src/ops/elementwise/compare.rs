@@ -147,6 +147,7 @@ impl<S: Shape, E: Differentiable, D: Device> Tensor<S, E, D> {
     /// # use tensure::prelude::*;
     /// assert_eq!(Cpu::default().tensor([1., f32::NAN]).is_nan().array(), [false, true]);
     /// ```
+    #[doc(alias("isnan"))]
     #[operation]
     pub fn try_is_nan(&self) -> Result<Tensor<S, bool, D>> {
         self.unary(Function::IsNan)
@@ -158,6 +159,7 @@ impl<S: Shape, E: Differentiable, D: Device> Tensor<S, E, D> {
     /// # use tensure::prelude::*;
     /// assert_eq!(Cpu::default().tensor([1., f32::INFINITY]).is_finite().array(), [true, false]);
     /// ```
+    #[doc(alias("isfinite"))]
     #[operation]
     pub fn try_is_finite(&self) -> Result<Tensor<S, bool, D>> {
         self.unary(Function::IsFinite)
@@ -176,6 +178,7 @@ impl<S: Shape, D: Device> Tensor<S, bool, D> {
     /// let x = Cpu::default().tensor([-2f32, 3.]);
     /// assert_eq!(x.gt(0.0).choose(&x, -1.0).array(), [-1., 3.]);
     /// ```
+    #[doc(alias("where", "where_cond"))]
     #[operation]
     pub fn try_choose<E: Element, A, B>(
         &self,

@@ -22,6 +22,7 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
     /// assert_eq!(x.to_dtype::<u8>().array(), [0, 0, 255]);
     /// assert_eq!(x.to_dtype::<bool>().array(), [true, false, true]);
     /// ```
+    #[doc(alias("astype", "cast"))]
     #[operation]
     pub fn try_to_dtype<To: Element>(&self) -> Result<Tensor<S, To, D>> {
         super::cast(&self.var, To::DTYPE).map(Tensor::wrap)

@@ -56,6 +56,7 @@ impl<S: Shape, E: Differentiable, D: Device> Tensor<S, E, D> {
     /// # use tensure::prelude::*;
     /// assert_eq!(Cpu::default().tensor([-2f32, 4.]).recip().array(), [-0.5, 0.25]);
     /// ```
+    #[doc(alias("reciprocal"))]
     #[operation]
     pub fn try_recip(&self) -> Result<Self> {
         self.unary(Function::Recip)

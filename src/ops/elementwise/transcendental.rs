@@ -44,6 +44,7 @@ impl<S: Shape, E: Float, D: Device> Tensor<S, E, D> {
     /// let y = Cpu::default().tensor(3f32).ln();
     /// assert!((y.item() - 1.098612).abs() < 1e-6);
     /// ```
+    #[doc(alias("log"))]
     #[operation]
     pub fn try_ln(&self) -> Result<Self> {
         self.unary(Function::Ln)

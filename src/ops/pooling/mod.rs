@@ -3,13 +3,12 @@
 mod adaptive;
 pub(crate) mod erased;
 mod resize;
-mod rules;
+pub(crate) mod rules;
 mod settings;
 mod sliding;
 
 pub(crate) mod public {
     pub use super::resize::Interpolation;
-    pub use super::rules::{PoolShape, UpsampleShape, pooling_twins};
     pub use super::settings::{Pool, PoolSettings};
 }
 

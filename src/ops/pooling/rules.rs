@@ -1,27 +1,16 @@
 //! The shapes that pooling and upsampling give, and the checks of their stated twins.
 
+use tensure_shapes::in_messages::upsample_as;
 use tensure_shapes::{Const, Dim, Rounding, Shape, TransposedWindow, Window, WindowSizes, stated};
 
 use super::settings::PoolSettings;
 use crate::ops::PerAxis;
 
-/// The names of the stated twins, which the compiler prints when it cannot compute a size.
-pub mod pooling_twins {
-    macro_rules! twins {
-        ($($name:ident)*) => {$(
-            #[doc = concat!("Stands for the operation `", stringify!($name), "`.")]
-            #[allow(non_camel_case_types)]
-            pub struct $name;
-        )*};
-    }
-
-    twins!(avg_pool1d_as avg_pool2d_as max_pool1d_as max_pool2d_as upsample_as);
-}
-
 type Height<Setting> = <Setting as PerAxis>::Height;
 type Width<Setting> = <Setting as PerAxis>::Width;
 
-/// Sequences or images that a pool with the settings `P` fits. `Twin` is one of [`pooling_twins`].
+/// Sequences or images that a pool with the settings `P` fits. `Twin` names the operation to
+/// suggest when a size cannot be computed.
 pub trait PoolShape<P, Twin>: Shape {
     /// The shape with the number of windows along each pooled axis.
     type Out: Shape;
@@ -87,12 +76,12 @@ pub trait UpsampleShape<Factor>: Shape {
 
 /// A dimension that windows of `Factor`, side by side, spread to `Factor` times its size.
 pub trait Times<Factor>:
-    TransposedWindow<Factor, Factor, Const<0>, Const<0>, Const<1>, pooling_twins::upsample_as>
+    TransposedWindow<Factor, Factor, Const<0>, Const<0>, Const<1>, upsample_as>
 {
 }
 
 impl<Size, F> Times<F> for Size where
-    Size: TransposedWindow<F, F, Const<0>, Const<0>, Const<1>, pooling_twins::upsample_as>
+    Size: TransposedWindow<F, F, Const<0>, Const<0>, Const<1>, upsample_as>
 {
 }
 

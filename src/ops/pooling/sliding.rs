@@ -2,10 +2,10 @@
 
 use tensure_kernels::{Device, Float};
 use tensure_macros::operation;
+use tensure_shapes::in_messages::{avg_pool1d_as, avg_pool2d_as, max_pool1d_as, max_pool2d_as};
 use tensure_shapes::{Const, Dim};
 
 use super::erased::{Summary, pool};
-use super::rules::pooling_twins::{avg_pool1d_as, avg_pool2d_as, max_pool1d_as, max_pool2d_as};
 use super::rules::{self, PoolShape};
 use super::settings::PoolSettings;
 use crate::error::Result;

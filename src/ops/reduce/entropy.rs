@@ -18,6 +18,9 @@ use crate::tensor::Tensor;
 /// The classes are the last axis of `logits`, and `labels` has the other axes. A label that is no
 /// class is an error. [`cross_entropy_with`] takes weights, smoothing and a label to ignore.
 ///
+/// PyTorch has the classes on axis 1. For a class at each pixel, pass
+/// `logits.permute(Axes4::<0, 2, 3, 1>)`.
+///
 /// ```
 /// # use tensure::prelude::*;
 /// let dev = Cpu::default();
@@ -79,15 +82,11 @@ where
 /// The options of [`cross_entropy_with`]. By default there are no weights, there is no smoothing, and
 /// no label is ignored.
 #[derive(Clone)]
-#[non_exhaustive]
 #[must_use]
 pub struct CrossEntropyOptions<Classes, E = f32, D = Cpu> {
-    /// How much each class counts. They take no gradient, so they must not be tracked.
-    pub class_weights: Option<Tensor<(Classes,), E, D>>,
-    /// The share of each label's probability, from 0 to 1, that is spread evenly over the classes.
-    pub label_smoothing: f64,
-    /// A label, such as that of padding, whose rows have no loss and no gradient.
-    pub ignore_index: Option<i64>,
+    class_weights: Option<Tensor<(Classes,), E, D>>,
+    label_smoothing: f64,
+    ignore_index: Option<i64>,
 }
 
 impl<Classes, E, D> CrossEntropyOptions<Classes, E, D> {
@@ -96,17 +95,17 @@ impl<Classes, E, D> CrossEntropyOptions<Classes, E, D> {
         Self { class_weights: None, label_smoothing: 0.0, ignore_index: None }
     }
 
-    /// Sets how much each class counts.
+    /// Sets how much each class counts. The weights take no gradient, so they must not be tracked.
     pub fn class_weights(self, weights: &Tensor<(Classes,), E, D>) -> Self {
         Self { class_weights: Some(weights.clone()), ..self }
     }
 
-    /// Sets the share of each label's probability that is spread over the classes.
+    /// Sets the share of each label's probability, from 0 to 1, that is spread evenly over the classes.
     pub fn label_smoothing(self, label_smoothing: f64) -> Self {
         Self { label_smoothing, ..self }
     }
 
-    /// Sets the label to ignore.
+    /// Sets a label, such as that of padding, whose rows have no loss and no gradient.
     pub fn ignore_index(self, label: i64) -> Self {
         Self { ignore_index: Some(label), ..self }
     }

@@ -135,6 +135,7 @@ impl<S: Shape, E: Real, D: Device> Tensor<S, E, D> {
     /// let x = Cpu::default().tensor([[3f32, 1., 3.], [2., 5., 0.]]);
     /// assert_eq!(x.max_along(Axis::<1>).array(), [3., 5.]);
     /// ```
+    #[doc(alias("amax"))]
     #[operation]
     pub fn try_max_along<Ax: ReduceAxes>(&self, axes: Ax) -> Result<Tensor<Reduced<S, Ax>, E, D>>
     where
@@ -162,6 +163,7 @@ impl<S: Shape, E: Real, D: Device> Tensor<S, E, D> {
     /// let x = Cpu::default().tensor([[3f32, 1., 3.], [2., 5., 0.]]);
     /// assert_eq!(x.min_along(Axis::<0>).array(), [2., 1., 0.]);
     /// ```
+    #[doc(alias("amin"))]
     #[operation]
     pub fn try_min_along<Ax: ReduceAxes>(&self, axes: Ax) -> Result<Tensor<Reduced<S, Ax>, E, D>>
     where

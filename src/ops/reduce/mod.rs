@@ -24,10 +24,6 @@ pub(crate) mod public {
 
 pub(crate) mod prelude {
     pub use super::axes::Keep;
-    pub use super::entropy::{
-        CrossEntropyOptions, cross_entropy, cross_entropy_each, cross_entropy_with,
-        try_cross_entropy, try_cross_entropy_each, try_cross_entropy_with,
-    };
 }
 
 /// Reduces every axis.

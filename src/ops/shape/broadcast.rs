@@ -38,6 +38,7 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
     /// assert_eq!(dev.tensor([7, 8]).broadcast_like(&x).array(), [[7, 7, 7], [8, 8, 8]]);
     /// assert_eq!(dev.tensor([[7], [8]]).broadcast_like(&x).array(), [[7, 7, 7], [8, 8, 8]]);
     /// ```
+    #[doc(alias("expand_as", "broadcast_to"))]
     #[operation]
     pub fn try_broadcast_like<H: HasShape, Ax>(&self, shape: H) -> Result<Tensor<H::Shape, E, D>>
     where

@@ -35,6 +35,7 @@ pub trait TensorList {
     /// let rows: Tensor<(usize, Const<1>), i32> = vec![&a, &a].concat_along(Axis::<0>);
     /// assert_eq!(rows.to_vec(), [1, 2, 1, 2]);
     /// ```
+    #[doc(alias("cat", "concat"))]
     #[operation]
     fn try_concat_along<Ax: OneAxis>(
         &self,

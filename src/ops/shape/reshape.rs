@@ -20,6 +20,7 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
     /// let x = Cpu::default().tensor([[0, 1, 2], [3, 4, 5]]);
     /// assert_eq!(x.reshape::<Rank2<3, 2>>().array(), [[0, 1], [2, 3], [4, 5]]);
     /// ```
+    #[doc(alias("view"))]
     #[operation]
     pub fn try_reshape<To: ConstShape>(&self) -> Result<Tensor<To, E, D>> {
         const { stated::reshape::<S, To>("reshape") };

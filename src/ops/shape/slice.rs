@@ -2,7 +2,7 @@
 
 use tensure_kernels::{Device, Element, Layout, MAX_RANK, Sizes};
 use tensure_macros::operation;
-use tensure_shapes::slice::{Integer, MAX_ENTRIES, Position, Selection};
+use tensure_shapes::slice::{MAX_ENTRIES, Position, Selection, SliceIndex};
 use tensure_shapes::{Dim, HasAxis, OneAxis, Shape, SliceEntries, SliceShape, stated};
 
 use super::as_stated;
@@ -133,7 +133,7 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
     pub fn try_narrow<Ax: OneAxis, Len: Dim>(
         &self,
         axis: Ax,
-        start: impl Integer,
+        start: impl SliceIndex,
         len: Len,
     ) -> Result<Tensor<<S as HasAxis<Ax>>::With<Len>, E, D>>
     where
@@ -154,7 +154,7 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
     pub fn try_select<Ax: OneAxis>(
         &self,
         axis: Ax,
-        index: impl Integer,
+        index: impl SliceIndex,
     ) -> Result<Tensor<<S as HasAxis<Ax>>::Without, E, D>>
     where
         S: HasAxis<Ax>,

@@ -64,7 +64,7 @@ impl NpyOptions {
 /// # let path = folder.path().join("x.npy");
 /// let dev = Cpu::default();
 /// save_npy(&path, &dev.tensor([[1f32, 2.], [3., 4.]]))?;
-/// let x: Tensor<(usize, Const<2>)> = load_npy(&path, &dev)?;
+/// let x: Tensor<(usize, Const<2>)> = load_npy(&dev, &path)?;
 /// assert_eq!(x.to_vec(), [1., 2., 3., 4.]);
 /// # Ok::<(), tensure::Error>(())
 /// ```
@@ -81,11 +81,11 @@ pub fn save_npy<S: Shape, E: Element, D: Device>(
 ///
 /// To convert, or to look before reading, use [`StateDict::open`]. See [`save_npy`] for an example.
 pub fn load_npy<S: Shape, E: Element, D: Device>(
-    path: impl AsRef<Path>,
     device: &D,
+    path: impl AsRef<Path>,
 ) -> Result<Tensor<S, E, D>> {
     let path = path.as_ref();
-    in_file(path, || read_npy(&Source::open(path)?))?.get(UNNAMED, device)
+    in_file(path, || read_npy(&Source::open(path)?))?.get(device, UNNAMED)
 }
 
 impl StateDict {

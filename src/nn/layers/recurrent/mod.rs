@@ -10,6 +10,7 @@ use tensure_shapes::{Const, ConstDim, Dim};
 use self::gates::{Carried, Cell};
 pub use self::gates::{Gates, GruGates, LstmGates};
 use super::init;
+use super::input::{Sequence, SequenceShape};
 use super::linear::linear;
 use crate::autograd::Var;
 use crate::error::Result;
@@ -139,14 +140,15 @@ impl<G: Gates, In: Dim, Hidden: Dim, Layers: Dim, E: Float, D: Device>
     }
 }
 
-impl<B: Dim, Steps: Dim, G: Gates, In: Dim, Hidden: Dim, Layers: Dim, E: Float, D: Device>
-    Forward<Tensor<(B, Steps, In), E, D>> for Recurrent<G, In, Hidden, Layers, E, D>
+impl<S: SequenceShape<In>, G: Gates, In: Dim, Hidden: Dim, Layers: Dim, E: Float, D: Device>
+    Forward<Tensor<S, E, D>> for Recurrent<G, In, Hidden, Layers, E, D>
 {
-    type Output = Tensor<(B, Steps, Hidden), E, D>;
+    type Output = Tensor<S::With<Hidden>, E, D>;
 
     #[operation("Recurrent")]
-    fn try_forward(&self, input: &Tensor<(B, Steps, In), E, D>) -> Result<Self::Output> {
-        Ok(self.try_forward_from(input, None)?.0)
+    fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
+        let x = Tensor::<Sequence<S, In>, E, D>::wrap(input.var.clone());
+        Ok(Tensor::wrap(self.try_forward_from(&x, None)?.0.var))
     }
 }
 
