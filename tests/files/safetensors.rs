@@ -102,7 +102,9 @@ fn a_lying_header_is_refused() {
     refused(&one("F32", "4294967296,4294967296", "0,8"), &["`w`", "too many elements"]);
     refused(&one("F32", "4611686018427387906", "0,8"), &["`w`", "span 8"]);
     refused(&one("F32", "-2", "0,8"), &["`w`", "malformed"]);
-    refused(&one("F33", "2", "0,8"), &["`w`", "F33"]);
+    refused(r#"{"w":{"shape":[2],"data_offsets":[0,8]}}"#, &["`w`", "`dtype`"]);
+    refused(&one("F32", "2", "0,4,8"), &["`w`", "two `data_offsets`"]);
+    refused(r#"{"w":[]}"#, &["`w`", "malformed"]);
     refused(&one("F32", "1", "4,8"), &["`w`", "4..8", "gap"]);
     refused(&one("F32", "0", "8,0"), &["`w`", "8..0"]);
     refused(&one("F32", "1", "0,4"), &["last 4 bytes"]);

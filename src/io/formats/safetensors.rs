@@ -1,12 +1,12 @@
 //! The safetensors format: a length, a JSON header, and the elements of each tensor with no gaps.
+//!
+//! The format's own crate would add a tenth to a cold build, so only the tests use it.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::sync::Arc;
 
-use safetensors::Dtype;
-use safetensors::tensor::TensorInfo;
 use serde_json::{Map, Value, json};
 use tensure_kernels::host_io::{ByteOrder, Encoding};
 use tensure_kernels::{DType, Layout};
@@ -24,22 +24,46 @@ const METADATA: &str = "__metadata__";
 /// value lists their names.
 const PAIRS: &str = "tensure.complex64";
 
-const TYPES: [(Dtype, Encoding); 14] = [
-    (Dtype::F32, Encoding::Plain(DType::F32)),
-    (Dtype::F64, Encoding::Plain(DType::F64)),
-    (Dtype::F16, Encoding::Plain(DType::F16)),
-    (Dtype::BF16, Encoding::Plain(DType::BF16)),
-    (Dtype::I32, Encoding::Plain(DType::I32)),
-    (Dtype::I64, Encoding::Plain(DType::I64)),
-    (Dtype::U8, Encoding::Plain(DType::U8)),
-    (Dtype::BOOL, Encoding::Plain(DType::Bool)),
-    (Dtype::C64, Encoding::Plain(DType::Complex32)),
-    (Dtype::I8, Encoding::I8),
-    (Dtype::I16, Encoding::I16),
-    (Dtype::U16, Encoding::U16),
-    (Dtype::U32, Encoding::U32),
-    (Dtype::U64, Encoding::U64),
+const TYPES: [(&str, Encoding); 14] = [
+    ("F32", Encoding::Plain(DType::F32)),
+    ("F64", Encoding::Plain(DType::F64)),
+    ("F16", Encoding::Plain(DType::F16)),
+    ("BF16", Encoding::Plain(DType::BF16)),
+    ("I32", Encoding::Plain(DType::I32)),
+    ("I64", Encoding::Plain(DType::I64)),
+    ("U8", Encoding::Plain(DType::U8)),
+    ("BOOL", Encoding::Plain(DType::Bool)),
+    ("C64", Encoding::Plain(DType::Complex32)),
+    ("I8", Encoding::I8),
+    ("I16", Encoding::I16),
+    ("U16", Encoding::U16),
+    ("U32", Encoding::U32),
+    ("U64", Encoding::U64),
 ];
+
+/// What the header says of one tensor.
+struct TensorInfo {
+    dtype: String,
+    shape: Vec<usize>,
+    offsets: (u64, u64),
+}
+
+impl TensorInfo {
+    /// The error is what `info` lacks.
+    fn parse(info: &Value) -> Result<Self, &'static str> {
+        let size = |size: &Value| size.as_u64()?.try_into().ok();
+        let shape = info["shape"].as_array().and_then(|sizes| sizes.iter().map(size).collect());
+        let offsets = match info["data_offsets"].as_array().map(Vec::as_slice) {
+            Some([from, to]) => from.as_u64().zip(to.as_u64()),
+            _ => None,
+        };
+        Ok(Self {
+            dtype: info["dtype"].as_str().ok_or("a `dtype`")?.to_owned(),
+            shape: shape.ok_or("a `shape` that is a list of sizes")?,
+            offsets: offsets.ok_or("two `data_offsets`")?,
+        })
+    }
+}
 
 pub(in crate::io) fn read(source: &Arc<Source>) -> Result<StateDict> {
     let (mut header, start) = read_header(source)?;
@@ -54,12 +78,12 @@ pub(in crate::io) fn read(source: &Arc<Source>) -> Result<StateDict> {
 
     let mut infos = Vec::new();
     for (name, info) in header {
-        match serde_json::from_value::<TensorInfo>(info) {
+        match TensorInfo::parse(&info) {
             Ok(info) => infos.push((name, info)),
-            Err(error) => bail!(Format, "`{name:.200}` is malformed: {:.200}", error.to_string()),
+            Err(lack) => bail!(Format, "`{name:.200}` is malformed: it needs {lack}"),
         }
     }
-    infos.sort_by_key(|(_, info)| info.data_offsets);
+    infos.sort_by_key(|(_, info)| info.offsets);
 
     let (mut entries, mut end) = (BTreeMap::new(), start);
     for (name, info) in infos {
@@ -92,7 +116,7 @@ fn next_entry(
     info: &TensorInfo,
     is_pairs: bool,
 ) -> Result<Entry> {
-    let (from, to) = (info.data_offsets.0 as u64, info.data_offsets.1 as u64);
+    let (from, to) = info.offsets;
     let (expected, available) = (*end - start, source.len() - start);
     ensure!(
         from == expected && from <= to,
@@ -108,11 +132,13 @@ fn next_entry(
 
     let known = TYPES.iter().find(|(dtype, _)| *dtype == info.dtype);
     let (encoding, sizes) = match (known, info.shape.split_last()) {
-        (_, Some((2, sizes))) if is_pairs && info.dtype == Dtype::F64 => {
+        (_, Some((2, sizes))) if is_pairs && info.dtype == "F64" => {
             (Encoding::Plain(DType::Complex64), sizes)
         }
         (Some(&(_, encoding)), _) => (encoding, &info.shape[..]),
-        (None, _) => return Ok(Entry::unsupported(source.path(), info.dtype)),
+        (None, _) => {
+            return Ok(Entry::unsupported(source.path(), format_args!("{:.200}", info.dtype)));
+        }
     };
     Entry::unless_too_deep(source.path(), sizes.len(), || {
         let layout = Layout::dense(sizes).map_err(|error| error!(Format, "{error}"))?;
@@ -149,9 +175,11 @@ pub(in crate::io) fn write(state: &StateDict, writer: &mut dyn Write) -> Result<
         }
         let end = layout.len().checked_mul(dtype.size()).and_then(|len| len.checked_add(offset));
         let end = end.ok_or_else(|| error!(Memory, "`{name}` has too many bytes to count"))?;
-        let dtype = known.map_or(Dtype::F64, |&(dtype, _)| dtype);
-        header
-            .insert(name.clone(), json!(TensorInfo { dtype, shape, data_offsets: (offset, end) }));
+        let dtype = known.map_or("F64", |&(dtype, _)| dtype);
+        header.insert(
+            name.clone(),
+            json!({ "dtype": dtype, "shape": shape, "data_offsets": [offset, end] }),
+        );
         offset = end;
     }
     let mut values = state.values.clone();
