@@ -90,11 +90,32 @@ pub(super) fn level() -> Level {
     *LEVEL
 }
 
+/// The token of the level that needs no test.
+#[inline(always)]
+pub(super) fn portable() -> Portable {
+    #[cfg(target_arch = "x86_64")]
+    return fearless_simd::Level::baseline().as_sse2().expect("x86-64 includes SSE2");
+    #[cfg(not(target_arch = "x86_64"))]
+    return Portable::new();
+}
+
 /// Evaluates an expression compiled once for each level, with `$simd` as that level's token.
 ///
 /// Only code that is inlined into the expression gets the level's instructions, so mark what it
 /// calls, closures included, `#[inline(always)]`. Dispatch inside a parallel task, not around it.
+///
+/// `dispatch!(for T, simd => ..)` does so only where `T` is `f32`, and compiles other element types
+/// for the portable level alone. It is for loops that wait on memory, where more copies would cost
+/// every user build time and gain few of them much.
 macro_rules! dispatch {
+    (for $element:ty, $simd:pat => $body:expr) => {
+        if const { matches!(<$element as $crate::Element>::DTYPE, $crate::DType::F32) } {
+            dispatch!($simd => $body)
+        } else {
+            let $simd = $crate::cpu::simd::portable();
+            $body
+        }
+    };
     (@with $token:ident, $simd:pat => $body:expr) => {
         fearless_simd::Simd::vectorize($token, #[inline(always)] || {
             let $simd = $token;

@@ -19,7 +19,7 @@ impl<T: Real> Term for T {
         let (zero, add) = (T::zero(), |a: T, b: T| a + b);
         match op {
             Reduction::Sum | Reduction::Mean => fold!(tile, values, extras, zero, |x, _| x, add),
-            Reduction::Prod => fold!(tile, values, extras, T::one(), |x, _| x, |a, b| a * b),
+            Reduction::Prod => tile.fold(values, extras, T::one(), |x, _| x, |a, b| a * b),
             Reduction::Variance { .. } => return spread(tile, [values, extras], out),
             Reduction::Norm(order) => powers(order, tile, [values, extras]),
             Reduction::LogSumExp => {
@@ -67,7 +67,7 @@ fn exponentials<T: Real>(tile: &Tile<'_, T>, tops: &[T], sums: &mut [T]) {
     powers.resize(tile.len, T::zero());
     let powers = &mut powers[..];
     sums.fill(T::zero());
-    dispatch!(_ => for (index, &start) in tile.starts.iter().enumerate() {
+    dispatch!(for T, _ => for (index, &start) in tile.starts.iter().enumerate() {
         let pairs = powers.iter_mut().zip(&tile.data[start..]);
         if tile.across {
             pairs.zip(tops).for_each(|((power, &x), &top)| *power = gap(x, top));

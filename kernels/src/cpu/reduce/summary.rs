@@ -44,10 +44,10 @@ pub trait Term: Wide {
     fn finish(op: Reduction, summaries: &mut [Summary<Self::Value>], count: f64, repeats: usize);
 }
 
-/// [`Tile::fold`], compiled for each level of SIMD.
+/// [`Tile::fold`] over elements `T`, compiled for each level of SIMD if they are `f32`.
 macro_rules! fold {
     ($tile:ident, $out:expr, $given:expr, $identity:expr, |$x:pat, $c:pat_param| $term:expr, $join:expr) => {
-        dispatch!(_ => $tile.fold($out, $given, $identity, #[inline(always)] |$x, $c| $term, $join))
+        dispatch!(for T, _ => $tile.fold($out, $given, $identity, #[inline(always)] |$x, $c| $term, $join))
     };
 }
 
@@ -81,8 +81,8 @@ pub fn seeks_greatest(op: Reduction) -> bool {
 }
 
 /// Finds the extremes of a tile, given the least and the greatest value of the type.
-#[inline(always)]
-pub fn extremes<T: PartialOrd + Copy>(
+#[inline(never)]
+pub fn extremes<T: Element + PartialOrd>(
     op: Reduction,
     tile: &Tile<'_, T>,
     [values, unused]: [&mut [T]; 2],
@@ -96,14 +96,14 @@ pub fn extremes<T: PartialOrd + Copy>(
 }
 
 /// Finds where each of the `extremes` first is.
-pub fn positions<T: Num + num_traits::NumCast + Copy>(
+pub fn positions<T: Element + Num + num_traits::NumCast>(
     tile: &Tile<'_, T>,
     extremes: &[T],
     out: &mut [T],
 ) {
     let hits = |x: T, extreme: T| (x == extreme) | is_nan(x);
     let number = |index: usize| num_traits::cast::<_, T>(index).expect("a tile is short");
-    dispatch!(_ => if tile.across {
+    dispatch!(for T, _ => if tile.across {
         // Each result counts the lines that miss, up to the first that hits.
         out.fill(T::zero());
         for (index, &start) in tile.starts.iter().enumerate() {
@@ -178,7 +178,7 @@ impl Term for i64 {
     ) {
         let [values, extras] = work;
         match op {
-            Reduction::Sum => fold!(tile, values, extras, 0, |x, _| x, i64::wrapping_add),
+            Reduction::Sum => tile.fold(values, extras, 0, |x, _| x, i64::wrapping_add),
             Reduction::Prod => tile.fold(values, extras, 1, |x, _| x, i64::wrapping_mul),
             _ => extremes(op, tile, [values, extras], [i64::MIN, i64::MAX]),
         }
