@@ -10,20 +10,27 @@ use tensure_kernels::{
 use crate::error::Result;
 
 /// A view of a shared buffer. A write never shows through a clone: it copies a shared buffer first.
+///
+/// It is two pointers, because with a layout in it, moving it took half of a small operation's time.
 #[derive(Clone)]
 pub(crate) struct RawTensor {
-    buffer: Arc<Buffer>,
+    storage: Arc<Storage>,
+    /// The layout, unless it is the storage's own.
+    view: Option<Arc<Layout>>,
+}
+
+/// A buffer, and the layout that it was made with.
+struct Storage {
+    buffer: Buffer,
     layout: Layout,
 }
 
 impl RawTensor {
-    #[inline]
     pub fn new(buffer: Buffer, layout: Layout) -> Self {
-        Self { buffer: Arc::new(buffer), layout }
+        Self { storage: Arc::new(Storage { buffer, layout }), view: None }
     }
 
     /// A kernel's row-major result.
-    #[inline]
     pub fn dense(buffer: Buffer, sizes: &[usize]) -> Result<Self> {
         Ok(Self::new(buffer, Layout::dense(sizes)?))
     }
@@ -51,68 +58,66 @@ impl RawTensor {
 
     #[inline]
     pub fn buffer(&self) -> &Buffer {
-        &self.buffer
+        &self.storage.buffer
     }
 
     #[inline]
     pub fn layout(&self) -> &Layout {
-        &self.layout
+        self.view.as_deref().unwrap_or(&self.storage.layout)
     }
 
     #[inline]
     pub fn sizes(&self) -> &Sizes {
-        self.layout.sizes()
+        self.layout().sizes()
     }
 
     #[inline]
     pub fn rank(&self) -> usize {
-        self.layout.rank()
+        self.layout().rank()
     }
 
     #[inline]
     pub fn dtype(&self) -> DType {
-        self.buffer.dtype()
+        self.buffer().dtype()
     }
 
     /// The device, which derefs to its kernels.
     #[inline]
     pub fn device(&self) -> &AnyDevice {
-        self.buffer.device()
+        self.buffer().device()
     }
 
     /// What a kernel reads.
-    #[inline]
     pub fn view(&self) -> Result<View<'_>> {
-        View::new(&self.buffer, &self.layout)
+        View::new(self.buffer(), self.layout())
     }
 
     /// Another view of the same buffer.
-    #[inline]
     pub fn with_layout(&self, layout: Layout) -> Self {
-        Self { buffer: self.buffer.clone(), layout }
+        Self { storage: self.storage.clone(), view: Some(Arc::new(layout)) }
     }
 
     /// [`with_layout`](Self::with_layout), leaving the buffer with as few holders as it had.
-    #[inline]
     pub fn into_layout(self, layout: Layout) -> Self {
-        Self { buffer: self.buffer, layout }
+        Self { storage: self.storage, view: Some(Arc::new(layout)) }
     }
 
     /// A view repeated to `sizes` by NumPy's rule.
-    #[inline]
     pub fn expand(&self, sizes: &[usize]) -> Result<Self> {
-        Ok(self.with_layout(self.layout.expand(sizes)?))
+        Ok(self.with_layout(self.layout().expand(sizes)?))
     }
 
     /// A view with the last two axes exchanged.
-    #[inline]
     pub fn transposed(&self) -> Self {
-        self.with_layout(self.layout.swap_axes(self.rank() - 2, self.rank() - 1))
+        self.with_layout(self.layout().swap_axes(self.rank() - 2, self.rank() - 1))
     }
 
     /// The same elements under other sizes: a view where strides allow it, else a copy.
     pub fn reshape(&self, sizes: &[usize]) -> Result<Self> {
-        match self.layout.reshape(sizes)? {
+        if **self.sizes() == *sizes {
+            return Ok(self.clone());
+        }
+        match self.layout().reshape(sizes)? {
             Some(layout) => Ok(self.with_layout(layout)),
             None => Self::dense(self.copy_buffer()?, sizes),
         }
@@ -126,9 +131,9 @@ impl RawTensor {
     /// Whether the view is its whole buffer, in order.
     #[inline]
     pub fn is_compact(&self) -> bool {
-        self.layout.offset() == 0
-            && self.layout.is_contiguous()
-            && self.layout.len() == self.buffer.len()
+        self.layout().offset() == 0
+            && self.layout().is_contiguous()
+            && self.layout().len() == self.buffer().len()
     }
 
     /// The elements as a whole buffer in order, copied only if they are not one already.
@@ -143,7 +148,8 @@ impl RawTensor {
     /// The buffer and the layout, if nothing else holds the buffer.
     #[inline]
     pub fn unique_mut(&mut self) -> Option<(&mut Buffer, &Layout)> {
-        Some((Arc::get_mut(&mut self.buffer)?, &self.layout))
+        let Storage { buffer, layout } = Arc::get_mut(&mut self.storage)?;
+        Some((buffer, self.view.as_deref().unwrap_or(layout)))
     }
 
     /// The elements as a whole buffer in order that nothing else holds, copied if need be.
@@ -151,7 +157,7 @@ impl RawTensor {
         if !self.is_compact() || self.unique_mut().is_none() {
             *self = Self::dense(self.copy_buffer()?, self.sizes())?;
         }
-        Ok(Arc::get_mut(&mut self.buffer).expect("the buffer has no other holder"))
+        Ok(self.unique_mut().expect("the buffer has no other holder").0)
     }
 
     /// Sets a region, which is a view of the dense layout of this tensor's sizes, to one value.
@@ -181,7 +187,7 @@ impl RawTensor {
             Some((buffer, layout)) if !layout.overlaps() => {
                 other.device().add_region(other.view()?, ViewMut::new(buffer, layout)?)
             }
-            _ => self.add_region(&self.layout.densified(), &other),
+            _ => self.add_region(&self.layout().densified(), &other),
         }
     }
 
@@ -214,7 +220,7 @@ impl RawTensor {
 
     /// The elements as one run on the CPU, copied only if they are not one already.
     pub fn to_host(&self) -> Result<Self> {
-        if self.layout.is_contiguous() && matches!(self.device(), AnyDevice::Cpu(_)) {
+        if self.layout().is_contiguous() && matches!(self.device(), AnyDevice::Cpu(_)) {
             return Ok(self.clone());
         }
         Self::dense(self.device().download(self.view()?)?, self.sizes())
@@ -230,12 +236,12 @@ impl RawTensor {
 
     /// The elements of a tensor from [`to_host`](Self::to_host).
     pub fn as_slice<E: Element>(&self) -> Result<&[E]> {
-        debug_assert!(self.layout.is_contiguous());
-        let all = self.buffer.host::<E>()?;
-        Ok(if self.layout.is_empty() {
+        debug_assert!(self.layout().is_contiguous());
+        let all = self.buffer().host::<E>()?;
+        Ok(if self.layout().is_empty() {
             &[]
         } else {
-            &all[self.layout.offset()..][..self.layout.len()]
+            &all[self.layout().offset()..][..self.layout().len()]
         })
     }
 }

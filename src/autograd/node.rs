@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use smallvec::SmallVec;
-
 use super::{Ghost, Id, Inputs};
 use crate::error::Result;
 use crate::raw::RawTensor;
@@ -31,13 +29,15 @@ pub(super) struct Edge {
 }
 
 /// One entry for each input: `None` where it is not tracked.
-pub(super) struct Edges(pub SmallVec<[Option<Edge>; 2]>);
+pub(super) struct Edges(pub Box<[Option<Edge>]>);
 
 impl Edges {
     /// Moves out the nodes that nothing else holds, and lets go of the others.
     fn release(&mut self, orphans: &mut Vec<Arc<Node>>) {
         for edge in self.0.iter_mut().flatten() {
-            orphans.extend(edge.node.take().filter(|node| Arc::strong_count(node) == 1));
+            if let Some(node) = edge.node.take().filter(|node| Arc::strong_count(node) == 1) {
+                orphans.push(node);
+            }
         }
     }
 }

@@ -155,7 +155,5 @@ impl Var {
 }
 
 fn edges(inputs: &[&Var]) -> Edges {
-    let mut edges = Edges(Default::default());
-    inputs.iter().for_each(|input| edges.0.push(input.edge()));
-    edges
+    Edges(inputs.iter().map(|input| input.edge()).collect())
 }

@@ -7,16 +7,27 @@ mod walk;
 pub use sizes::{MAX_RANK, Sizes, Tuple};
 pub use walk::Offsets;
 
+use std::cmp::Reverse;
+
 use crate::Result;
 
 /// Sizes, signed strides and an offset, all counted in elements.
 ///
 /// The product of the sizes that are not zero always fits an `isize`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Eq)]
 pub struct Layout {
     sizes: Sizes,
     strides: [isize; MAX_RANK],
     offset: usize,
+}
+
+impl PartialEq for Layout {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.offset == other.offset
+            && self.sizes == other.sizes
+            && sizes::same(self.strides(), other.strides())
+    }
 }
 
 impl Layout {
@@ -24,7 +35,6 @@ impl Layout {
     pub const SCALAR: Self = Self { sizes: Sizes::SCALAR, strides: [0; MAX_RANK], offset: 0 };
 
     /// The row-major layout of these sizes, with no gaps and no offset.
-    #[inline]
     pub fn dense(sizes: &[usize]) -> Result<Self> {
         let mut layout = Self { sizes: Sizes::new(sizes)?, ..Self::SCALAR };
         let mut stride = 1isize;
@@ -143,12 +153,11 @@ impl Layout {
     pub fn memory_order(&self) -> Sizes {
         let mut order = self.sizes;
         order.iter_mut().enumerate().for_each(|(axis, entry)| *entry = axis);
-        order.sort_by_key(|&axis| std::cmp::Reverse(self.strides[axis].unsigned_abs()));
+        order.sort_unstable_by_key(|&axis| (Reverse(self.strides[axis].unsigned_abs()), axis));
         order
     }
 
     /// Whether every element lies in a buffer of `len` elements.
-    #[inline]
     pub fn fits(&self, len: usize) -> bool {
         // The sizes multiply to less than 2^63, so none of this can overflow.
         let (mut first, mut last) = (self.offset as i128, self.offset as i128);
@@ -164,7 +173,6 @@ impl Layout {
     }
 
     /// Turns an axis that may count from the end into one that counts from the start.
-    #[inline]
     pub fn axis(&self, axis: isize) -> Result<usize> {
         let from_start = if axis < 0 { axis + self.rank() as isize } else { axis };
         ensure!(

@@ -9,10 +9,10 @@ use crate::Result;
 pub const MAX_RANK: usize = 8;
 
 /// Up to [`MAX_RANK`] sizes or axis numbers, held inline. Prints as `(2, 3)`.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Eq)]
 pub struct Sizes {
     rank: usize,
-    /// Zero past `rank`, so that the derived comparison is right.
+    /// Zero past `rank`.
     values: [usize; MAX_RANK],
 }
 
@@ -57,6 +57,19 @@ impl Sizes {
         self.rank -= 1;
         self
     }
+}
+
+impl PartialEq for Sizes {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        same(self, other)
+    }
+}
+
+/// `a == b` as a loop. On lists this short, the call to `memcmp` that `==` makes costs more.
+#[inline]
+pub(super) fn same<T: PartialEq>(a: &[T], b: &[T]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a == b)
 }
 
 impl Deref for Sizes {
