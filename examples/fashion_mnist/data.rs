@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use tensure::data::{Download, read_idx};
+use tensure::data::{Download, load_idx};
 use tensure::prelude::*;
 
 use crate::support::Outcome;
@@ -33,8 +33,8 @@ pub fn load<D: Device>(dev: &D, folder: Option<&Path>) -> Outcome<[(Images<D>, L
         )
     })?;
     let set = |images: &Path, labels: &Path| -> Outcome<_> {
-        let pixels: Tensor<(Batch, Const<28>, Const<28>), f32, D> = read_idx(dev, images)?;
-        let classes: Labels<D> = read_idx(dev, labels)?;
+        let pixels: Tensor<(Batch, Const<28>, Const<28>), f32, D> = load_idx(dev, images)?;
+        let classes: Labels<D> = load_idx(dev, labels)?;
         let (count, labelled) = (pixels.shape().0.0, classes.numel());
         if count != labelled || count == 0 {
             return Err(format!(

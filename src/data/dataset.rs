@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tensure_kernels::{Device, Element, Elements};
+use tensure_macros::operation;
 use tensure_shapes::{Axis, Dim, HasAxis};
 
 use crate::autograd::Var;
@@ -79,10 +80,11 @@ impl<'a, B: Dim> Rows<'a, B> {
     /// # use tensure::prelude::*;
     /// # use tensure::data::Rows;
     /// let x = Cpu::default().tensor([10i64, 11, 12]);
-    /// assert_eq!(x.batch(Rows::<Const<2>>::new(&[2, 0], 0)?)?.array(), [12, 10]);
+    /// assert_eq!(x.batch(Rows::<Const<2>>::new(&[2, 0], 0))?.array(), [12, 10]);
     /// # Ok::<(), tensure::Error>(())
     /// ```
-    pub fn new(indices: &'a [usize], seed: u64) -> Result<Self> {
+    #[operation("Rows::new")]
+    pub fn try_new(indices: &'a [usize], seed: u64) -> Result<Self> {
         let count = indices.len();
         match B::from_size(count) {
             Some(dim) => Ok(Self { indices, dim, seed }),

@@ -35,7 +35,7 @@ impl<Data: Dataset, B: Dim> Iterator for Batches<Data, B> {
 
     fn next(&mut self) -> Option<Self::Item> {
         let (indices, seed) = self.order.batch(self.left.next()?);
-        Some(Rows::new(indices, seed).and_then(|rows| self.data.batch(rows)))
+        Some(Rows::try_new(indices, seed).and_then(|rows| self.data.batch(rows)))
     }
 }
 

@@ -30,16 +30,16 @@ const MAX_EXPANSION: u64 = 100;
 /// # let folder = tempfile::tempdir()?;
 /// # let path = folder.path().join("images-idx2-ubyte");
 /// # std::fs::write(&path, [0, 0, 8, 2, 0, 0, 0, 2, 0, 0, 0, 3, 1, 2, 3, 4, 5, 6])?;
-/// let images: Tensor<(usize, Const<3>)> = tensure::data::read_idx(&Cpu::default(), path)?;
+/// let images: Tensor<(usize, Const<3>)> = tensure::data::load_idx(&Cpu::default(), path)?;
 /// assert_eq!(images.to_vec(), [1., 2., 3., 4., 5., 6.]);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub fn read_idx<S: Shape, E: Element, D: Device>(
+pub fn load_idx<S: Shape, E: Element, D: Device>(
     device: &D,
     path: impl AsRef<Path>,
 ) -> Result<Tensor<S, E, D>> {
     let path = path.as_ref();
-    named("read_idx", || in_file(path, || Tensor::checked(read(&device.erase(), path, E::DTYPE)?)))
+    named("load_idx", || in_file(path, || Tensor::checked(read(&device.erase(), path, E::DTYPE)?)))
 }
 
 fn read(device: &AnyDevice, path: &Path, dtype: DType) -> Result<RawTensor> {

@@ -24,7 +24,7 @@ pub use dataset::{Dataset, Rows};
 pub use download::Download;
 pub use epoch::{Epoch, TryEpoch};
 #[cfg(feature = "idx")]
-pub use idx::read_idx;
+pub use idx::load_idx;
 pub use loader::Loader;
 pub use plan::Position;
 

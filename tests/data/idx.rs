@@ -4,7 +4,7 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use tensure::data::read_idx;
+use tensure::data::load_idx;
 use tensure::prelude::*;
 use tensure::{ErrorKind, Result};
 
@@ -25,7 +25,7 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 }
 
 fn read<E: Element>(bytes: &[u8]) -> Result<Tensor<DynShape, E>> {
-    read_idx(&Cpu::default(), file(bytes))
+    load_idx(&Cpu::default(), file(bytes))
 }
 
 fn samples() -> [(Vec<u8>, [f64; 2]); 6] {
@@ -43,24 +43,24 @@ fn every_element_type_plain_and_gzipped<D: Device>(dev: &D) {
     for (plain, expected) in samples() {
         let two_members = [gzip(&plain[..5]), gzip(&plain[5..])].concat();
         for bytes in [gzip(&plain), two_members, plain] {
-            let x: Tensor<(usize, Const<2>), f32, D> = read_idx(dev, file(bytes)).unwrap();
+            let x: Tensor<(usize, Const<2>), f32, D> = load_idx(dev, file(bytes)).unwrap();
             assert_eq!((x.sizes(), x.to_vec()), (&[1, 2][..], expected.map(|v| v as f32).into()));
         }
     }
     let labels = file(idx(8, &[3], &[9, 0, 200]));
-    assert_eq!(read_idx::<Rank1<3>, u8, D>(dev, &labels).unwrap().array(), [9, 0, 200]);
-    assert_eq!(read_idx::<Rank1<3>, i64, D>(dev, &labels).unwrap().array(), [9, 0, 200]);
-    assert_eq!(read_idx::<(), i64, D>(dev, file(idx(8, &[], &[4]))).unwrap().item(), 4);
-    let empty = read_idx::<DynShape, f32, D>(dev, file(idx(8, &[0, 28], &[])));
+    assert_eq!(load_idx::<Rank1<3>, u8, D>(dev, &labels).unwrap().array(), [9, 0, 200]);
+    assert_eq!(load_idx::<Rank1<3>, i64, D>(dev, &labels).unwrap().array(), [9, 0, 200]);
+    assert_eq!(load_idx::<(), i64, D>(dev, file(idx(8, &[], &[4]))).unwrap().item(), 4);
+    let empty = load_idx::<DynShape, f32, D>(dev, file(idx(8, &[0, 28], &[])));
     assert_eq!(empty.unwrap().sizes(), [0, 28]);
 }
 
 #[test]
 fn a_type_that_does_not_fit_is_an_error() {
     let labels = file(idx(8, &[3], &[1, 0, 2]));
-    let as_images = read_idx::<(usize, Const<28>), f32, _>(&Cpu::default(), &labels);
+    let as_images = load_idx::<(usize, Const<28>), f32, _>(&Cpu::default(), &labels);
     let name = labels.path().to_str().unwrap();
-    assert_error(as_images, ErrorKind::Shape, &["read_idx", name, "(3,)", "(usize, 28)"]);
+    assert_error(as_images, ErrorKind::Shape, &["load_idx", name, "(3,)", "(usize, 28)"]);
     assert_error(read::<bool>(&idx(8, &[2], &[1, 2])), ErrorKind::DType, &["element 1", "2"]);
     let [_, (signed, _), _, (large, _), (fractional, _), _] = samples();
     assert_error(read::<u8>(&signed), ErrorKind::DType, &["element 1", "-1", "u8"]);
@@ -111,7 +111,7 @@ fn a_wrong_checksum_and_a_missing_file_are_named() {
     assert_error(read::<u8>(&packed), ErrorKind::Format, &["corrupt", "checksum"]);
     let folder = tempfile::tempdir().unwrap();
     for path in [&folder.path().join("absent"), folder.path()] {
-        let result = read_idx::<DynShape, u8, _>(&Cpu::default(), path);
+        let result = load_idx::<DynShape, u8, _>(&Cpu::default(), path);
         assert_error(result, ErrorKind::Io, &[path.to_str().unwrap()]);
     }
 }
@@ -121,7 +121,7 @@ fn fuzzed_files_are_read_rightly_or_refused() {
     let plain: Vec<_> = samples().into_iter().map(|sample| sample.0).collect();
     let both: Vec<_> = plain.iter().flat_map(|bytes| [gzip(bytes), bytes.clone()]).collect();
     let tokens: [&[u8]; 6] = [&[0], &[0xff; 4], &[0; 4], &[0x7f, 0xff], &[8], &[0x1f, 0x8b]];
-    fuzz(&both, &tokens, |path, bytes| match read_idx::<DynShape, f64, _>(&Cpu::default(), path) {
+    fuzz(&both, &tokens, |path, bytes| match load_idx::<DynShape, f64, _>(&Cpu::default(), path) {
         // The checksum lets only harmless changes through.
         Ok(x) if bytes[0] == 0x1f => {
             assert!(samples().iter().any(|sample| x.to_vec() == sample.1));

@@ -141,7 +141,7 @@ fn empty_datasets_and_rows<D: Device>(dev: &D) {
     }
     let hollow: Tensor<Rank2<3, 0>, f32, D> = dev.zeros();
     assert_eq!(Loader::new(hollow, 2).shuffled(0).epoch().last().unwrap().sizes(), [1, 0]);
-    assert_eq!(numbers(dev, 3).batch(Rows::<usize>::new(&[], 0).unwrap()).unwrap().sizes(), [0]);
+    assert_eq!(numbers(dev, 3).batch(Rows::<usize>::new(&[], 0)).unwrap().sizes(), [0]);
     assert_eq!(epoch(&mut Loader::new(numbers(dev, 2), usize::MAX).prefetch(usize::MAX)), [[0, 1]]);
 }
 
@@ -151,9 +151,9 @@ fn bad_arguments_are_errors<D: Device>(dev: &D) {
     assert_error(Loader::try_new((&four, &five), 2), ErrorKind::Shape, &["(4, 5)"]);
     assert_error(Loader::try_new((&five, (&five, &four)), 2), ErrorKind::Shape, &["(5, 4)"]);
     assert_error(Loader::try_new(dev.tensor(1f32).into_dyn(), 1), ErrorKind::Shape, &["no rows"]);
-    let past = Rows::<usize>::new(&[1, 4], 0).unwrap();
+    let past = Rows::<usize>::new(&[1, 4], 0);
     assert_error(four.batch(past), ErrorKind::Index, &["4 rows", "row 4"]);
-    assert_error(Rows::<Const<3>>::new(&[0], 0), ErrorKind::Shape, &["1 rows", "of 3"]);
+    assert_error(Rows::<Const<3>>::try_new(&[0], 0), ErrorKind::Shape, &["1 rows", "of 3"]);
 
     let mut loader = Loader::new(four, 2);
     assert_error(loader.try_seek(Position::new(0, 3)), ErrorKind::Index, &["seek", "3", "2"]);
