@@ -64,7 +64,7 @@ pub use profile::{OperationCost, Profile, profile};
 pub use tensor::{GhostTensor, HasGhost, Iter, Tensor, TensorData};
 pub use tensure_kernels::cpu::Cpu;
 #[cfg(feature = "opencl")]
-pub use tensure_kernels::opencl::{self, OpenCl};
+pub use tensure_kernels::opencl::OpenCl;
 pub use tensure_kernels::{
     Complex, Complex32, Complex64, DType, Device, Differentiable, Element, Float, Integer, Number,
     Real, bf16, f16,
@@ -81,6 +81,14 @@ pub mod kernels {
         AttentionKernel, ConcatAlongKernel, ConvKernel, ElementwiseKernel, IndexKernel,
         MatMulKernel, MemoryKernel, OptimizerKernel, PoolKernel, RandomKernel, ReduceKernel,
         SequenceKernel, SliceKernel,
+    };
+}
+
+/// Choosing an [`OpenCl`] device, and its settings.
+#[cfg(feature = "opencl")]
+pub mod opencl {
+    pub use tensure_kernels::opencl::{
+        Cache, DeviceChoice, DeviceInfo, DeviceKind, KernelFamily, Options,
     };
 }
 
