@@ -160,6 +160,8 @@ impl<'a> View<'a> {
     #[inline]
     pub fn new(buffer: &'a Buffer, layout: &'a Layout) -> Result<Self> {
         buffer.check(layout)?;
+        #[cfg(feature = "opencl")]
+        buffer.set_written(false);
         Ok(Self { buffer, layout })
     }
 
@@ -193,6 +195,8 @@ impl<'a> ViewMut<'a> {
     #[inline]
     pub fn new(buffer: &'a mut Buffer, layout: &'a Layout) -> Result<Self> {
         buffer.check(layout)?;
+        #[cfg(feature = "opencl")]
+        buffer.set_written(true);
         ensure!(
             !layout.overlaps(),
             Argument,

@@ -1,10 +1,12 @@
 //! Device memory from the pool.
 
 use std::ptr;
+use std::sync::Arc;
 
 use opencl3::memory::CL_MEM_READ_WRITE;
 
 use super::OpenCl;
+use super::fault::Origin;
 use super::runtime::Runtime;
 use crate::buffer::Memory;
 use crate::{AnyDevice, Buffer, DType, Result};
@@ -14,9 +16,10 @@ pub(super) type Allocation = opencl3::memory::Buffer<u8>;
 /// Bytes on a device. They hold what their last user left.
 pub(crate) struct Block {
     /// OpenCL has no empty buffers, so an empty block has none.
-    allocation: Option<Allocation>,
+    pub(super) allocation: Option<Allocation>,
     /// The runtime whose pool takes it back, and its capacity.
     home: Option<(&'static Runtime, usize)>,
+    pub(super) origin: Arc<Origin>,
 }
 
 impl Block {
@@ -32,15 +35,27 @@ impl Block {
                 runtime.info.name
             );
         };
-        Ok(if bytes == 0 {
-            Self { allocation: None, home: None }
+        let (allocation, home) = if bytes == 0 {
+            (None, None)
         } else if device.0.settings.pool {
             let (allocation, capacity) =
                 runtime.pool.take(bytes, limit, |bytes| runtime.allocate(bytes))?;
-            Self { allocation: Some(allocation), home: Some((runtime, capacity)) }
+            (Some(allocation), Some((runtime, capacity)))
         } else {
-            Self { allocation: Some(runtime.allocate(bytes)?), home: None }
-        })
+            (Some(runtime.allocate(bytes)?), None)
+        };
+        Ok(Self { allocation, home, origin: Arc::default() })
+    }
+}
+
+impl Buffer {
+    /// Says whether the launches that follow write this buffer, so that an index error follows the
+    /// data into results and not into the weights that threads share.
+    #[inline]
+    pub(crate) fn set_written(&self, written: bool) {
+        if let Memory::OpenCl(block) = &self.memory {
+            block.origin.set_written(written);
+        }
     }
 }
 
@@ -62,12 +77,11 @@ impl Runtime {
 }
 
 impl OpenCl {
-    /// The memory of a buffer that this device is about to use; `None` if it is empty.
-    pub(super) fn memory_of<'a>(&self, buffer: &'a Buffer) -> Result<Option<&'a Allocation>> {
+    /// The memory of a buffer that this device is about to use.
+    pub(super) fn memory_of<'a>(&self, buffer: &'a Buffer) -> Result<&'a Block> {
         match (buffer.device(), &buffer.memory) {
             (AnyDevice::OpenCl(owner), Memory::OpenCl(block)) if self.shares_memory_with(owner) => {
-                self.0.faults.inherit(&owner.0.faults);
-                Ok(block.allocation.as_ref())
+                Ok(block)
             }
             (other, _) => bail!(
                 Device,

@@ -1,17 +1,21 @@
 //! Indices that turn out to be out of range on the device.
 //!
-//! A kernel writes the first one into a small record, and the next read looks there. Each handle
-//! has its own record, so that unrelated users of one device do not get each other's errors.
+//! A kernel writes the first one into a small record, and a later read looks there. Each thread has
+//! its own record on each handle, so that threads that share a model do not get each other's errors.
+//! A read reports what its own thread launched, and what went into the tensor that it reads.
 
-use std::ptr;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, Weak};
+
+use smallvec::SmallVec;
 
 use super::block::Allocation;
 use super::runtime::{Runtime, lock};
 use crate::Result;
 
 /// The size of `FaultRecord` in `prelude.cl`.
-const RECORD: usize = 24;
+const RECORD: usize = 32;
 
 /// A launch's argument for `FAULT_PARAMETERS`: the operation's name, then what it calls the number
 /// that it checks, as in `Fault("cross_entropy", "label")`.
@@ -32,63 +36,161 @@ impl Fault {
     }
 }
 
+/// The first fault of a run of launches, which are numbered from 1.
+///
+/// It is replaced and never cleared, because a thread that reads it cannot know what its owner has
+/// queued meanwhile.
+struct Record {
+    memory: Allocation,
+    launches: AtomicU64,
+    /// Launches up to this one are known to be sound, or have been reported.
+    settled: AtomicU64,
+    /// Whether a fault has been seen in it.
+    spent: AtomicBool,
+}
+
+/// The chance that a launch, or an earlier one with the same record, met a fault.
+#[derive(Clone)]
+pub(super) struct Doubt {
+    record: Arc<Record>,
+    pub launch: u64,
+}
+
+impl Doubt {
+    pub fn memory(&self) -> &Allocation {
+        &self.record.memory
+    }
+
+    fn is_open(&self) -> bool {
+        self.launch > self.record.settled.load(Relaxed)
+    }
+
+    /// Waits for the queue, and reports a fault unless that has been done.
+    fn settle(&self, runtime: &Runtime) -> Result<()> {
+        if !self.is_open() {
+            return Ok(());
+        }
+        let mut bytes = [0; RECORD];
+        runtime.attempt("read a result", || runtime.queue.read(self.memory(), 0, &mut bytes))?;
+        self.record.settled.fetch_max(self.launch, Relaxed);
+        let [code, launch, index, bound] =
+            [0, 1, 2, 3].map(|i| i64::from_le_bytes(bytes.as_chunks().0[i]));
+        let fault = lock(&KNOWN).get((code as usize).wrapping_sub(1)).copied();
+        let Some(Fault(operation, noun)) = fault.filter(|_| launch as u64 <= self.launch) else {
+            return Ok(());
+        };
+        self.record.spent.store(true, Relaxed);
+        bail!(
+            Index,
+            "{noun} {index} is out of range for size {bound} in an earlier {operation}, whose result \
+             is not valid; OpenCL reports this at the next read"
+        )
+    }
+}
+
+/// The latest doubt of each of several records.
+#[derive(Clone, Default)]
+pub(super) struct Doubts(SmallVec<[Doubt; 1]>);
+
+impl Doubts {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn add(&mut self, doubt: &Doubt) {
+        match self.0.iter_mut().find(|known| Arc::ptr_eq(&known.record, &doubt.record)) {
+            Some(known) => known.launch = known.launch.max(doubt.launch),
+            None => self.0.push(doubt.clone()),
+        }
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.0.retain(|doubt| doubt.is_open());
+        other.0.iter().filter(|doubt| doubt.is_open()).for_each(|doubt| self.add(doubt));
+    }
+}
+
+/// The doubts about a buffer's contents.
+///
+/// A launch does not say which of its buffers it writes. So a buffer counts as written by each
+/// launch that it is given to, from its allocation or a `ViewMut` of it until the next `View`.
 #[derive(Default)]
-pub(super) struct Faults {
-    own: Mutex<Option<Arc<Allocation>>>,
-    /// The records that a kernel may have written since the last read.
-    unread: Mutex<Vec<Arc<Allocation>>>,
+pub(super) struct Origin {
+    is_input: AtomicBool,
+    doubts: Mutex<Doubts>,
+}
+
+impl Origin {
+    pub fn set_written(&self, written: bool) {
+        self.is_input.store(!written, Relaxed);
+    }
+
+    pub fn is_written(&self) -> bool {
+        !self.is_input.load(Relaxed)
+    }
+
+    /// Adds this buffer's doubts to those of something that is made from it.
+    pub fn pass_on(&self, to: &mut Doubts) {
+        to.merge(&lock(&self.doubts));
+    }
+
+    pub fn take_on(&self, doubts: &Doubts) {
+        lock(&self.doubts).merge(doubts);
+    }
+}
+
+/// What one handle knows about each thread that uses it.
+#[derive(Default)]
+pub(super) struct Faults(Mutex<Vec<User>>);
+
+struct User {
+    thread: Weak<()>,
+    /// The record that the thread's kernels write.
+    record: Option<Arc<Record>>,
+    /// The doubts of all that it has launched since its last read.
+    unread: Doubts,
 }
 
 impl Faults {
-    /// The record that this handle's kernels write.
-    pub fn record(&self, runtime: &Runtime) -> Result<Arc<Allocation>> {
-        let mut own = lock(&self.own);
-        if let Some(record) = &*own {
-            return Ok(record.clone());
-        }
-        let record = runtime.allocate(RECORD)?;
-        clear(runtime, &record)?;
-        Ok(own.insert(Arc::new(record)).clone())
+    /// Numbers a launch of this thread that can meet a fault.
+    pub fn next_launch(&self, runtime: &Runtime) -> Result<Doubt> {
+        let current = self.with_user(|user| user.record.clone());
+        let record = match current.filter(|record| !record.spent.load(Relaxed)) {
+            Some(record) => record,
+            None => {
+                let memory = runtime.allocate(RECORD)?;
+                runtime.attempt("write a buffer", || runtime.queue.write(&memory, &[0; RECORD]))?;
+                let (launches, settled, spent) = Default::default();
+                let record = Arc::new(Record { memory, launches, settled, spent });
+                self.with_user(|user| user.record.insert(record).clone())
+            }
+        };
+        Ok(Doubt { launch: record.launches.fetch_add(1, Relaxed) + 1, record })
     }
 
-    /// Makes the next read look at `record`. The kernel that writes it is already in the queue.
-    pub fn watch(&self, record: Arc<Allocation>) {
-        let mut unread = lock(&self.unread);
-        if !unread.iter().any(|other| Arc::ptr_eq(other, &record)) {
-            unread.push(record);
-        }
+    /// Makes this thread's next read settle these doubts, whose launches are already in the queue.
+    pub fn watch(&self, doubts: &Doubts) {
+        self.with_user(|user| user.unread.merge(doubts));
     }
 
-    /// A result that is computed from another handle's tensor is as doubtful as that tensor.
-    pub fn inherit(&self, other: &Self) {
-        if !ptr::eq(self, other) {
-            let records = lock(&other.unread).clone();
-            records.into_iter().for_each(|record| self.watch(record));
-        }
+    /// Reports, once, the first fault of this thread since its last call, or one behind `read`.
+    pub fn check(&self, runtime: &Runtime, read: Option<&Origin>) -> Result<()> {
+        let mut doubts = self.with_user(|user| std::mem::take(&mut user.unread));
+        read.inspect(|origin| origin.pass_on(&mut doubts));
+        doubts.0.iter().map(|doubt| doubt.settle(runtime)).fold(Ok(()), Result::and)
     }
 
-    /// Reports the first fault since the last call, once.
-    pub fn check(&self, runtime: &Runtime) -> Result<()> {
-        let records = std::mem::take(&mut *lock(&self.unread));
-        records.iter().map(|record| take(runtime, record)).fold(Ok(()), Result::and)
+    fn with_user<T>(&self, action: impl FnOnce(&mut User) -> T) -> T {
+        thread_local!(static LIFE: Arc<()> = Arc::default());
+        // A thread that is shutting down counts as a new one each time.
+        let thread = LIFE.try_with(Arc::downgrade).unwrap_or_default();
+        let mut users = lock(&self.0);
+        users.retain(|user| user.thread.strong_count() > 0);
+        let place =
+            users.iter().position(|user| user.thread.ptr_eq(&thread)).unwrap_or_else(|| {
+                users.push(User { thread, record: None, unread: Doubts::default() });
+                users.len() - 1
+            });
+        action(&mut users[place])
     }
-}
-
-fn take(runtime: &Runtime, record: &Allocation) -> Result<()> {
-    let mut bytes = [0; RECORD];
-    runtime.attempt("read a result", || runtime.queue.read(record, 0, &mut bytes))?;
-    let [code, index, bound] = [0, 1, 2].map(|i| i64::from_le_bytes(bytes.as_chunks().0[i]));
-    let Some(&Fault(operation, noun)) = lock(&KNOWN).get((code as usize).wrapping_sub(1)) else {
-        return Ok(());
-    };
-    clear(runtime, record)?;
-    bail!(
-        Index,
-        "{noun} {index} is out of range for size {bound} in an earlier {operation}, whose result \
-         is not valid; OpenCL reports this at the next read"
-    )
-}
-
-fn clear(runtime: &Runtime, record: &Allocation) -> Result<()> {
-    runtime.attempt("write a buffer", || runtime.queue.write(record, &[0; RECORD]))
 }

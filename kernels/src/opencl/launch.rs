@@ -36,9 +36,11 @@ use std::sync::atomic::Ordering;
 
 use opencl3::kernel::set_kernel_arg;
 use opencl3::memory::ClMem;
+use smallvec::SmallVec;
 
 use super::block::Allocation;
 pub(super) use super::fault::Fault;
+use super::fault::{Doubts, Origin};
 use super::program::Function;
 pub(super) use super::program::{Define, Source};
 use super::{KernelFamily, OpenCl};
@@ -126,7 +128,8 @@ impl Kernel<'_> {
         let Self { device, function } = self;
         let (runtime, name) = (device.runtime(), function.name);
         let kernel = super::runtime::lock(&function.kernel);
-        let mut binder = Binder { launch: self, kernel: &kernel, count: 0, record: None };
+        let (doubts, written) = Default::default();
+        let mut binder = Binder { launch: self, kernel: &kernel, count: 0, doubts, written };
         arguments.iter().try_for_each(|argument| argument.bind(&mut binder))?;
         let (count, wanted) = (binder.count, function.parameters);
         ensure!(count == wanted, Device, "the kernel {name} takes {wanted} arguments, not {count}");
@@ -136,8 +139,9 @@ impl Kernel<'_> {
         runtime.attempt("launch it", launch).map_err(|error| {
             crate::Error::new(error.kind(), format_args!("kernel {name}: {error}"))
         })?;
-        if let Some(record) = binder.record {
-            device.0.faults.watch(record);
+        if !binder.doubts.is_empty() {
+            device.0.faults.watch(&binder.doubts);
+            binder.written.iter().for_each(|origin| origin.take_on(&binder.doubts));
         }
         if device.0.settings.log && !function.logged.swap(true, Ordering::Relaxed) {
             device.log(format_args!("launched {name} of {}", function.source));
@@ -176,7 +180,9 @@ pub(super) struct Binder<'a> {
     launch: Kernel<'a>,
     kernel: &'a opencl3::kernel::Kernel,
     count: usize,
-    record: Option<Arc<Allocation>>,
+    /// Those of the launch itself and of its buffers.
+    doubts: Doubts,
+    written: SmallVec<[Arc<Origin>; 4]>,
 }
 
 impl Binder<'_> {
@@ -233,7 +239,12 @@ impl<A: Argument, const N: usize> Argument for [A; N] {
 
 impl Argument for Buffer {
     fn bind(&self, binder: &mut Binder<'_>) -> Result<()> {
-        binder.memory(binder.launch.device.memory_of(self)?)
+        let block = binder.launch.device.memory_of(self)?;
+        block.origin.pass_on(&mut binder.doubts);
+        if block.origin.is_written() {
+            binder.written.push(block.origin.clone());
+        }
+        binder.memory(block.allocation.as_ref())
     }
 }
 
@@ -275,9 +286,10 @@ impl Argument for ViewMut<'_> {
 impl Argument for Fault {
     fn bind(&self, binder: &mut Binder<'_>) -> Result<()> {
         let device = binder.launch.device;
-        let record = device.0.faults.record(device.runtime())?;
-        binder.memory(Some(&record))?;
-        binder.record = Some(record);
+        let doubt = device.0.faults.next_launch(device.runtime())?;
+        binder.doubts.add(&doubt);
+        binder.memory(Some(doubt.memory()))?;
+        doubt.launch.bind(binder)?;
         self.code().bind(binder)
     }
 }

@@ -21,7 +21,7 @@ impl MemoryKernel for OpenCl {
     fn upload(&self, elements: Elements<'_>) -> Result<Buffer> {
         let (runtime, buffer) =
             (self.runtime(), self.allocate(elements.dtype(), elements.count())?);
-        if let Some(memory) = self.memory_of(&buffer)? {
+        if let Some(memory) = &self.memory_of(&buffer)?.allocation {
             runtime.attempt("write a buffer", || runtime.queue.write(memory, elements.bytes()))?;
         }
         Ok(buffer)
@@ -33,7 +33,8 @@ impl MemoryKernel for OpenCl {
             return self.download(View::new(&self.copy_dense(source)?, &layout.densified())?);
         }
         let mut host = Cpu::try_default()?.allocate(dtype, layout.len())?;
-        if let Some(memory) = self.memory_of(source.buffer())?.filter(|_| !layout.is_empty()) {
+        let block = self.memory_of(source.buffer())?;
+        if let Some(memory) = block.allocation.as_ref().filter(|_| !layout.is_empty()) {
             let (start, bytes) = (layout.offset() * dtype.size(), host.host_bytes_mut()?);
             runtime.attempt("read a result", || runtime.queue.read(memory, start, bytes))?;
             if dtype == DType::Bool {
@@ -41,7 +42,7 @@ impl MemoryKernel for OpenCl {
                 bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
             }
         }
-        self.0.faults.check(runtime)?;
+        self.0.faults.check(runtime, Some(&block.origin))?;
         Ok(host)
     }
 
@@ -59,7 +60,7 @@ impl MemoryKernel for OpenCl {
         let runtime = self.runtime();
         let finished = runtime.queue.finish();
         finished.map_err(|error| super::runtime::failure(self.info(), "finish its work", error))?;
-        self.0.faults.check(runtime)
+        self.0.faults.check(runtime, None)
     }
 }
 

@@ -38,7 +38,8 @@ use runtime::{Lease, Runtime};
 /// An OpenCL 1.2 device: a GPU of any maker, or a CPU driver.
 ///
 /// Operations are queued, and only reading a result waits. So an index that is out of range is
-/// reported by the next read, or by [`Device::synchronize`].
+/// reported by the same thread's next read or [`Device::synchronize`], or by an earlier read of the
+/// spoilt result on another thread. Threads that only share a model do not get each other's errors.
 ///
 /// Each `OpenCl::default()` has a random stream and settings of its own. All that are on one
 /// physical device share its queue, memory and programs, and their tensors mix freely.

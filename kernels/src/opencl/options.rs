@@ -8,6 +8,7 @@ use crate::Result;
 
 /// How to open a device. What is left unset comes from the environment variable named on its method.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
 #[non_exhaustive]
 pub struct Options {
     pub(super) device: Option<DeviceChoice>,
@@ -60,6 +61,11 @@ pub(super) struct Settings {
 }
 
 impl Options {
+    /// Options that leave everything to the environment.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// Chooses the device. `TENSURE_OPENCL_DEVICE`: an index or a part of a name.
     pub fn device(self, choice: DeviceChoice) -> Self {
         Self { device: Some(choice), ..self }

@@ -54,19 +54,20 @@ INLINE long locate(const Layout layout, long position) {
     return offset + position * layout.stride[0];
 }
 
-// The first index that was out of range since the host last looked.
+// The first index that was out of range in a run of numbered launches.
 typedef struct {
     int code, unused;
-    long index, bound;
+    long launch, index, bound;
 } FaultRecord;
 
 // The parameters that a `Fault` argument sets, and the same for passing on to a function.
-#define FAULT_PARAMETERS global FaultRecord *fault_record, int fault_code
-#define FAULT_ARGUMENTS fault_record, fault_code
+#define FAULT_PARAMETERS global FaultRecord *fault_record, long fault_launch, int fault_code
+#define FAULT_ARGUMENTS fault_record, fault_launch, fault_code
 
 // Has the next read report `index` as out of range for `bound`.
 INLINE void report_fault(FAULT_PARAMETERS, long index, long bound) {
     if (atomic_cmpxchg(&fault_record->code, 0, fault_code) == 0) {
+        fault_record->launch = fault_launch;
         fault_record->index = index;
         fault_record->bound = bound;
     }
