@@ -1,5 +1,7 @@
 //! Host memory from the pool.
 
+mod checking;
+
 use std::alloc::{self, alloc_zeroed, dealloc};
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
@@ -23,7 +25,7 @@ pub(super) fn release_spare() {
     POOL.clear();
 }
 
-/// Initialised bytes, aligned for any element type. They hold what their last user left.
+/// Initialised bytes, aligned for their element type. They hold what their last user left.
 pub(crate) struct Block(Place);
 
 enum Place {
@@ -39,7 +41,7 @@ impl Block {
     /// Room for at least `len` elements. A block for `bool` holds only zeros.
     #[inline]
     pub fn new(dtype: DType, len: usize) -> Result<Self> {
-        if len <= INLINE && len * dtype.size() <= INLINE {
+        if len <= INLINE && len * dtype.size() <= INLINE && !checking::is_on() {
             return Ok(Self(Place::Inline(Aligned([0; INLINE]))));
         }
         Self::pooled(dtype, len)
@@ -51,8 +53,11 @@ impl Block {
             error!(Memory, "cannot allocate {len} elements of {dtype} ({bytes} bytes) on the CPU")
         };
         let bytes = len.checked_mul(dtype.size()).ok_or_else(refused)?;
-        let (allocation, _) =
-            POOL.take(bytes, usize::MAX, |bytes| Allocation::new(bytes).ok_or_else(refused))?;
+        let allocation = if checking::is_on() {
+            checking::allocate(bytes).ok_or_else(refused)?
+        } else {
+            POOL.take(bytes, usize::MAX, |bytes| Allocation::new(bytes).ok_or_else(refused))?.0
+        };
         let mut block = Self(Place::Pooled(Some(allocation)));
         if dtype == DType::Bool {
             block[..bytes].fill(0);
@@ -92,6 +97,7 @@ impl Drop for Block {
     fn drop(&mut self) {
         if let Place::Pooled(slot) = &mut self.0
             && let Some(allocation) = slot.take()
+            && !checking::is_on()
         {
             let capacity = allocation.bytes.len();
             POOL.give(allocation, capacity);
@@ -136,6 +142,10 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
+        if checking::is_on() {
+            // SAFETY: the mode never changes, so it made this allocation.
+            return unsafe { checking::free(self) };
+        }
         // SAFETY: this is the pointer and the layout of `alloc_zeroed`.
         unsafe { dealloc(self.start.as_ptr(), self.layout) }
     }
