@@ -73,4 +73,6 @@ def variants(side: str, name: str) -> list[str]:
     """The ways in which a side can run a workload. All are timed, and the fastest counts."""
     if side == "PyTorch" and name.startswith(("cnn", "resnet18", "conv/", "convgrad/")):
         return [name, f"{name}@channels_last"]
+    if side == "ONNX Runtime" and name == "minilm":
+        return [name, f"{name}@fused"]
     return [name]

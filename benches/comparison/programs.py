@@ -75,7 +75,9 @@ class Programs:
     def start(self, name: str, *arguments: str, settings: Mapping[str, str] | None = None) -> Side:
         """Starts a side, which lives until `running` is closed."""
         command: list[str | Path]
-        if name in SCRIPTS:
+        if name == "ONNX Runtime":
+            command = [self.path("python"), SOURCES / SCRIPTS[name], self.folder / "onnx"]
+        elif name in SCRIPTS:
             command = [self.path("python"), SOURCES / SCRIPTS[name], *arguments]
         else:
             command = [self.path(name), *(arguments or ["--serve"])]

@@ -29,9 +29,9 @@ def concat() -> Run:
 def steps() -> Run:
     x = values(1, 256, 32, 128).requires_grad_()
 
-    def run() -> tuple[Tensor, ...]:
+    def run() -> list[Tensor]:
         terms = (x[step].square().sum() for step in range(256))
-        return grad(sum(terms, next(terms)), x)
+        return [*grad(sum(terms, next(terms)), x)]
 
     return run
 

@@ -12,6 +12,9 @@ from side import Run
 from torch import Tensor, nn
 from torch_cases import values
 
+transformers.logging.disable_progress_bar()
+transformers.logging.set_verbosity_error()
+
 
 def folder(name: str) -> Path:
     """A checkpoint's folder. It is Tensure's copy if there is one, to spare a second download."""
@@ -27,17 +30,18 @@ def resnet18() -> tuple[nn.Module, Tensor]:
     return model.eval(), values(1, 1, 3, 224, 224)
 
 
-def minilm() -> tuple[nn.Module, Tensor]:
+def minilm(attention: str = "sdpa") -> tuple[nn.Module, Tensor]:
     model = transformers.AutoModel.from_pretrained(
-        folder("sentence-transformers/all-MiniLM-L6-v2"), add_pooling_layer=False
+        folder("sentence-transformers/all-MiniLM-L6-v2"),
+        add_pooling_layer=False,
+        attn_implementation=attention,
     )
     return model.eval(), torch.from_numpy(side.classes(1, 30_522, 16, 128))
 
 
 def prepare(name: str, layout: torch.memory_format) -> Run:
-    transformers.logging.disable_progress_bar()
-    transformers.logging.set_verbosity_error()
-    return torch.inference_mode()(inference(name, layout))
+    run: Run = torch.inference_mode()(inference(name, layout))
+    return run
 
 
 def inference(name: str, layout: torch.memory_format) -> Run:

@@ -27,7 +27,8 @@ def cnn(layout: torch.memory_format) -> Run:
     return training(model, values(1, 128, 1, 28, 28).to(memory_format=layout), 128, 10)
 
 
-def transformer() -> Run:
+def transformer_model() -> nn.Module:
+    """From 128 tokens of 256 kinds in each text, to one row of logits for each token."""
     mask = nn.Transformer.generate_square_subsequent_mask(128)
 
     def block() -> nn.Module:
@@ -39,8 +40,12 @@ def transformer() -> Run:
         return layer
 
     head = nn.LayerNorm(256), nn.Linear(256, 256), nn.Flatten(0, 1)
-    model = nn.Sequential(nn.Embedding(256, 256), *(block() for _ in range(4)), *head)
-    return training(model, torch.from_numpy(side.classes(1, 256, 16, 128)), 16 * 128, 256)
+    return nn.Sequential(nn.Embedding(256, 256), *(block() for _ in range(4)), *head)
+
+
+def transformer() -> Run:
+    tokens = torch.from_numpy(side.classes(1, 256, 16, 128))
+    return training(transformer_model(), tokens, 16 * 128, 256)
 
 
 def training(model: nn.Module, x: Tensor, rows: int, kinds: int) -> Run:

@@ -6,6 +6,7 @@ mod pretrained;
 mod side;
 mod sweep;
 mod training;
+mod transformer;
 
 use std::time::Duration;
 

@@ -4,8 +4,7 @@ use tensure::prelude::*;
 
 use super::cases::{classes, finish, input};
 use super::side::{self, Run};
-
-dim!(Batch, Seq);
+use super::transformer::{Batch, Seq, transformer_model};
 
 #[derive(Module)]
 struct Mlp<D: Device> {
@@ -34,21 +33,8 @@ pub fn cnn<D: Device>(dev: &D, batch: usize) -> Run {
 
 pub fn transformer<D: Device>(dev: &D, batch: usize) -> Run {
     let tokens = classes(dev, 1, 256, (Batch(batch), Seq(128)));
-    let block = || {
-        EncoderBlock::<256, 4, 1024, f32, D>::new(dev)
-            .pre_norm()
-            .causal()
-            .activation(Activation::Gelu)
-            .dropout(0.0)
-    };
-    let model = (
-        Embedding::<256, 256, f32, D>::new(dev),
-        [block(), block(), block(), block()],
-        LayerNorm::<256, f32, D>::new(dev),
-        Linear::<256, 256, f32, D>::new(dev),
-    );
     let rows = batch * 128;
-    training(dev, model, classes(dev, 2, 256, (rows,)), move |model| {
+    training(dev, transformer_model(dev), classes(dev, 2, 256, (rows,)), move |model| {
         model.forward(&tokens).reshape_like((rows, Const::<256>))
     })
 }
