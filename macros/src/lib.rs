@@ -3,6 +3,7 @@
 
 use proc_macro::TokenStream;
 
+mod build;
 mod einsum;
 mod module;
 mod operation;
@@ -16,6 +17,12 @@ fn expand(result: syn::Result<proc_macro2::TokenStream>) -> TokenStream {
 #[proc_macro_derive(Module, attributes(module))]
 pub fn derive_module(input: TokenStream) -> TokenStream {
     expand(module::derive(input.into()))
+}
+
+/// Implements `BuildModule` for a struct of layers.
+#[proc_macro_derive(BuildModule)]
+pub fn derive_build_module(input: TokenStream) -> TokenStream {
+    expand(build::derive(input.into()))
 }
 
 /// Gives a `try_` method its panicking twin. For use inside `tensure` only.

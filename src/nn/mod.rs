@@ -24,6 +24,7 @@
 //! assert_eq!(net.parameter_count(), 67);
 //! ```
 
+mod build;
 mod constant;
 mod containers;
 mod convert;
@@ -38,6 +39,7 @@ mod slot;
 mod summary;
 mod visitor;
 
+pub use build::BuildModule;
 pub use constant::Constant;
 #[doc(hidden)]
 pub use convert::Carry;
@@ -52,6 +54,8 @@ pub(crate) use named::named_slots;
 pub use param::{Buffer, Param};
 pub(crate) use slot::{Role, Slot};
 pub use summary::Summary;
+/// Implements [`BuildModule`](trait@BuildModule) for a struct whose fields all do.
+pub use tensure_macros::BuildModule;
 /// Implements [`Module`](trait@Module) for a struct whose fields are modules.
 ///
 /// Fields can be layers, [`Param`]s, [`Buffer`]s, other modules, and tuples, arrays, `Vec`s,
@@ -68,5 +72,5 @@ pub use visitor::Visitor;
 pub(crate) mod prelude {
     pub use super::layers::prelude::*;
     pub use super::loss::*;
-    pub use super::{Buffer, Constant, Forward, Module, Param};
+    pub use super::{Buffer, BuildModule, Constant, Forward, Module, Param};
 }

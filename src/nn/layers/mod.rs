@@ -3,6 +3,7 @@
 mod activation;
 mod attention;
 mod batch_norm;
+mod build;
 mod cache;
 mod chain;
 mod conv;

@@ -1,0 +1,62 @@
+//! The layers that can be built from their types.
+
+use std::marker::PhantomData;
+
+use tensure_kernels::{Device, Float};
+use tensure_shapes::ConstDim;
+
+use super::conv::{Fixed, GroupShare};
+use super::prelude::*;
+use crate::error::Result;
+use crate::nn::{BuildModule, Mode};
+use crate::ops::{ConvSettings, PerAxis, PoolSettings};
+
+/// Each entry is a layer's name and the parameters before its element type, with their bounds.
+macro_rules! by_new {
+    ($($($layer:ident)|+: $parameters:tt $bounds:tt;)*) => {$($(by_new!(@one $layer $parameters $bounds);)+)*};
+    (@one $layer:ident [$($parameter:ident),*] [$($bound:tt)*]) => {
+        impl<$($parameter,)* E: Float, D: Device> BuildModule<D> for $layer<$($parameter,)* E, D>
+        where
+            $($bound)*
+        {
+            fn try_build(dev: &D) -> Result<Self> {
+                Self::try_new(dev)
+            }
+        }
+    };
+}
+
+by_new! {
+    BatchNormOf | LayerNormOf | RmsNormOf: [A] [A: ConstDim];
+    LinearOf | EmbeddingOf | GroupNormOf | MultiHeadAttentionOf: [A, B] [A: ConstDim, B: ConstDim];
+    EncoderBlockOf | DecoderBlockOf | LstmOf | GruOf: [A, B, C] [A: ConstDim, B: ConstDim, C: ConstDim];
+    Conv1dOf | ConvTranspose1dOf: [In, Out, Kernel, Z]
+        [In: ConstDim, Out: ConstDim, Kernel: ConstDim + Fixed, Z: ConvSettings<Groups: GroupShare> + Fixed];
+    Conv2dOf | ConvTranspose2dOf: [In, Out, Kernel, Z]
+        [In: ConstDim, Out: ConstDim, Kernel: PerAxis + Fixed, Z: ConvSettings<Groups: GroupShare> + Fixed];
+}
+
+/// Each entry is some generic parameters, and types that hold no tensor.
+macro_rules! by_default {
+    ($($generics:tt $($part:ty),+;)*) => {$($(by_default!(@one $generics $part);)+)*};
+    (@one [$($generics:tt)*] $part:ty) => {
+        impl<D: Device, $($generics)*> BuildModule<D> for $part {
+            fn try_build(_: &D) -> Result<Self> {
+                Ok(Self::default())
+            }
+        }
+    };
+}
+
+by_default! {
+    [] Relu, Gelu, Silu, Tanh, Sigmoid, Flatten, GlobalAvgPool2d, Rotary, Mode;
+    [P: PoolSettings + Fixed] MaxPool1dOf<P>, MaxPool2dOf<P>, AvgPool1dOf<P>, AvgPool2dOf<P>;
+    [const HEIGHT: usize, const WIDTH: usize] AdaptiveAvgPool2d<HEIGHT, WIDTH>;
+    [T: ?Sized] PhantomData<T>;
+}
+
+impl<D: Device> BuildModule<D> for Dropout {
+    fn try_build(_: &D) -> Result<Self> {
+        Self::try_new(0.5)
+    }
+}
