@@ -149,6 +149,12 @@ fn windows() {
         right: image.conv2d(&zeros::<Rank4<8, 3, 3, 5>>(), None, Conv::new()),
         error: "a window of `Const<5>` does not fit a dimension of `Const<4>`"
     }
+    let (weight, same) = (zeros::<Rank4<8, 3, 3, 3>>(), Conv::new().padding(Same));
+    checked! {
+        wrong: image.conv2d(&weight, None, same.stride((Const::<1>, Const::<2>))),
+        right: image.conv2d(&weight, None, same.dilation(Const::<2>)),
+        error: "the padding `Same` does not go with a stride of `Const<2>`"
+    }
     checked! {
         wrong: image.conv2d(&zeros::<Rank4<8, 1, 3, 3>>(), None, Conv::new()),
         right: image.conv2d(&zeros::<Rank4<8, 3, 3, 3>>(), None, Conv::new()),

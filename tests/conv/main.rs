@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod naive;
+mod same;
 mod typed;
 
 use common::fixtures::{Case, check};

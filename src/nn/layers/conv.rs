@@ -12,7 +12,7 @@ use crate::nn::{Forward, Module, Param};
 use crate::ops::conv::erased::convolve;
 use crate::ops::{
     Conv, Conv1dShape, Conv2dShape, ConvSettings, ConvTranspose1dShape, ConvTranspose2dShape,
-    Groups, PerAxis, Ungrouped,
+    Groups, PerAxis, Same, Ungrouped,
 };
 use crate::tensor::Tensor;
 
@@ -135,6 +135,7 @@ macro_rules! layers {
 pub trait Fixed: Default {}
 
 impl<const N: usize> Fixed for Const<N> {}
+impl Fixed for Same {}
 impl Fixed for Ungrouped {}
 impl<H: Fixed, W: Fixed> Fixed for (H, W) {}
 impl<S: Fixed, P: Fixed, D: Fixed, G: Fixed, O: Fixed> Fixed for Conv<S, P, D, G, O> {}
@@ -189,3 +190,25 @@ layers! {
     ConvTranspose2d ConvTranspose2dOf "ConvTranspose2d" ConvTranspose2dShape Transposed 2 [In Out] [0 1]
         Kernel: PerAxis (Kernel::Height, Kernel::Width) |kernel| [height, width] = kernel.sizes();
 }
+
+/// A [`Conv1d`] with the padding [`Same`], which keeps the length and its type. `KERNEL` is odd.
+pub type Conv1dSame<const IN: usize, const OUT: usize, const KERNEL: usize, E = f32, D = Cpu> =
+    Conv1dOf<Const<IN>, Const<OUT>, Const<KERNEL>, Conv<Const<1>, Same>, E, D>;
+
+/// A [`Conv2d`] with the padding [`Same`], which keeps height and width and their types. `KERNEL`
+/// is odd. Use it in a block that must take images of any size.
+///
+/// ```
+/// # use tensure::prelude::*;
+/// type Maps<H, W> = Tensor<(Const<1>, Const<4>, H, W)>;
+///
+/// fn residual<H: Dim, W: Dim>(conv: &Conv2dSame<4, 4, 3>, x: &Maps<H, W>) -> Maps<H, W> {
+///     x + conv.forward(x)
+/// }
+///
+/// let dev = Cpu::default();
+/// let x = dev.zeros_like((Const, Const, 5, Const::<7>));
+/// assert_eq!(residual(&Conv2dSame::new(&dev), &x).sizes(), [1, 4, 5, 7]);
+/// ```
+pub type Conv2dSame<const IN: usize, const OUT: usize, const KERNEL: usize, E = f32, D = Cpu> =
+    Conv2dOf<Const<IN>, Const<OUT>, Const<KERNEL>, Conv<Const<1>, Same>, E, D>;

@@ -29,8 +29,8 @@ pub(super) mod prelude {
     pub use super::batch_norm::{BatchNorm, BatchNormOf};
     pub use super::cache::{Cached, KvCache};
     pub use super::conv::{
-        Conv1d, Conv1dOf, Conv2d, Conv2dOf, ConvTranspose1d, ConvTranspose1dOf, ConvTranspose2d,
-        ConvTranspose2dOf,
+        Conv1d, Conv1dOf, Conv1dSame, Conv2d, Conv2dOf, Conv2dSame, ConvTranspose1d,
+        ConvTranspose1dOf, ConvTranspose2d, ConvTranspose2dOf,
     };
     pub use super::dropout::Dropout;
     pub use super::embedding::{Embedding, EmbeddingOf};

@@ -107,16 +107,14 @@ fn plan(
     let channels = [weight[1].saturating_mul(groups), weight[0]];
     let taken = channels[usize::from(direction == Transposed)];
     ensure!(x[1] == taken, Shape, "with {groups} group(s) it takes {taken} channels, not {}", x[1]);
+    let across = settings.along(1, weight[3])?;
     ensure!(
-        !flat || settings.along(0) == settings.along(1),
+        !flat || settings.along(0, weight[3])? == across,
         Argument,
         "one axis takes one size for each setting, not a pair"
     );
-    let down = if flat { [1, 0, 1, 0] } else { settings.along(0) };
-    let axes = [
-        axis(direction, x[2], weight[2], down)?,
-        axis(direction, x[3], weight[3], settings.along(1))?,
-    ];
+    let down = if flat { [1, 0, 1, 0] } else { settings.along(0, weight[2])? };
+    let axes = [axis(direction, x[2], weight[2], down)?, axis(direction, x[3], weight[3], across)?];
     Convolution::new(x[0], channels, groups, axes)
 }
 

@@ -2,14 +2,17 @@
 
 mod computed;
 pub(crate) mod erased;
+mod padding;
 pub(crate) mod rules;
 mod settings;
 mod stated;
 
 pub(crate) mod public {
+    pub use super::padding::{ConvPadding, Same};
     pub use super::settings::{Conv, ConvSettings, Groups, PerAxis, Ungrouped};
 }
 
 pub(crate) mod prelude {
+    pub use super::padding::Same;
     pub use super::settings::Conv;
 }

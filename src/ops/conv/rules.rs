@@ -1,9 +1,10 @@
 //! The shape rules of convolutions.
 
 use tensure_shapes::in_messages::{conv_transpose1d_as, conv_transpose2d_as, conv1d_as, conv2d_as};
-use tensure_shapes::{Const, Dim, DynShape, Floor, Shape, TransposedWindow, Window};
+use tensure_shapes::{Const, Dim, DynShape, Shape, TransposedWindow};
 
-use super::settings::{ConvSettings, Groups, Height, Ungrouped, Width};
+use super::padding::{Horizontal, PaddedWindow, Vertical};
+use super::settings::{ConvSettings, Groups, Height, PerAxis, Ungrouped, Width};
 
 /// Groups that can split `Channels` into parts of `Part`.
 ///
@@ -71,21 +72,21 @@ rules! {
 
 macro_rules! with_batch {
     ($([$($B:ident)?])*) => {$(
-        impl<$($B: Dim,)? C: Dim, L, O: Dim, I: Dim, K: Dim, Z, Length: Dim> Conv1dShape<(O, I, K), Z> for ($($B,)? C, L)
+        impl<$($B: Dim,)? C: Dim, L: Dim, O: Dim, I: Dim, K: Dim, Z, Length: Dim> Conv1dShape<(O, I, K), Z> for ($($B,)? C, L)
         where
             Z: ConvSettings<Groups: SplitsChannels<C, I>>,
-            L: Window<K, Z::Stride, Z::Padding, Z::Dilation, Floor, conv1d_as, Out = Length>,
+            Z::Padding: PaddedWindow<L, K, Z::Stride, Z::Dilation, conv1d_as, Out = Length>,
         {
             type Channels = O;
             type Out = ($($B,)? O, Length);
         }
 
-        impl<$($B: Dim,)? C: Dim, H, W, O: Dim, I: Dim, KH: Dim, KW: Dim, Z, Rows: Dim, Columns: Dim>
+        impl<$($B: Dim,)? C: Dim, H: Dim, W: Dim, O: Dim, I: Dim, KH: Dim, KW: Dim, Z, Rows: Dim, Columns: Dim>
             Conv2dShape<(O, I, KH, KW), Z> for ($($B,)? C, H, W)
         where
             Z: ConvSettings<Groups: SplitsChannels<C, I>>,
-            H: Window<KH, Height<Z::Stride>, Height<Z::Padding>, Height<Z::Dilation>, Floor, conv2d_as, Out = Rows>,
-            W: Window<KW, Width<Z::Stride>, Width<Z::Padding>, Width<Z::Dilation>, Floor, conv2d_as, Out = Columns>,
+            Vertical<Z::Padding>: PaddedWindow<H, KH, Height<Z::Stride>, Height<Z::Dilation>, conv2d_as, Out = Rows>,
+            Horizontal<Z::Padding>: PaddedWindow<W, KW, Width<Z::Stride>, Width<Z::Dilation>, conv2d_as, Out = Columns>,
         {
             type Channels = O;
             type Out = ($($B,)? O, Rows, Columns);
@@ -93,7 +94,7 @@ macro_rules! with_batch {
 
         impl<$($B: Dim,)? C: Dim, L, Part: Dim, K: Dim, Z, O: Dim, Length: Dim> ConvTranspose1dShape<(C, Part, K), Z> for ($($B,)? C, L)
         where
-            Z: ConvSettings<Groups: GroupedChannels<Part, Out = O>>,
+            Z: ConvSettings<Padding: PerAxis, Groups: GroupedChannels<Part, Out = O>>,
             L: TransposedWindow<K, Z::Stride, Z::Padding, Z::OutputPadding, Z::Dilation, conv_transpose1d_as, Out = Length>,
         {
             type Channels = O;
@@ -103,7 +104,7 @@ macro_rules! with_batch {
         impl<$($B: Dim,)? C: Dim, H, W, Part: Dim, KH: Dim, KW: Dim, Z, O: Dim, Rows: Dim, Columns: Dim>
             ConvTranspose2dShape<(C, Part, KH, KW), Z> for ($($B,)? C, H, W)
         where
-            Z: ConvSettings<Groups: GroupedChannels<Part, Out = O>>,
+            Z: ConvSettings<Padding: PerAxis, Groups: GroupedChannels<Part, Out = O>>,
             H: TransposedWindow<
                 KH, Height<Z::Stride>, Height<Z::Padding>, Height<Z::OutputPadding>, Height<Z::Dilation>,
                 conv_transpose2d_as, Out = Rows,

@@ -2,6 +2,9 @@
 
 use tensure_shapes::{Const, Dim};
 
+use super::padding::ConvPadding;
+use crate::error::Result;
+
 mod sealed {
     pub trait Sealed {}
     /// Apart from `Sealed`, since it covers every dimension.
@@ -140,8 +143,8 @@ impl<S, P, D, G, O> Conv<S, P, D, G, O> {
     }
 
     /// Sets the zeros added at each end of the input. A transposed convolution cuts as many elements
-    /// from each end of its result.
-    pub fn padding<To: PerAxis>(self, padding: To) -> Conv<S, To, D, G, O> {
+    /// from each end of its result. [`Same`](super::padding::Same) keeps the size of a convolution's input.
+    pub fn padding<To: ConvPadding>(self, padding: To) -> Conv<S, To, D, G, O> {
         let Self { stride, dilation, groups, output_padding, .. } = self;
         Conv { stride, padding, dilation, groups, output_padding }
     }
@@ -176,7 +179,7 @@ pub trait ConvSettings: Sealed + Copy + Send + Sync + 'static {
     /// The type of the stride.
     type Stride: PerAxis;
     /// The type of the padding.
-    type Padding: PerAxis;
+    type Padding: ConvPadding;
     /// The type of the dilation.
     type Dilation: PerAxis;
     /// The type of the number of groups.
@@ -189,7 +192,7 @@ pub trait ConvSettings: Sealed + Copy + Send + Sync + 'static {
 }
 
 impl<S, P, D, G, O> Sealed for Conv<S, P, D, G, O> {}
-impl<S: PerAxis, P: PerAxis, D: PerAxis, G: Groups, O: PerAxis> ConvSettings
+impl<S: PerAxis, P: ConvPadding, D: PerAxis, G: Groups, O: PerAxis> ConvSettings
     for Conv<S, P, D, G, O>
 {
     type Stride = S;
@@ -201,7 +204,7 @@ impl<S: PerAxis, P: PerAxis, D: PerAxis, G: Groups, O: PerAxis> ConvSettings
     fn values(self) -> Values {
         Conv {
             stride: self.stride.sizes(),
-            padding: self.padding.sizes(),
+            padding: self.padding.given(),
             dilation: self.dilation.sizes(),
             groups: self.groups.count(),
             output_padding: self.output_padding.sizes(),
@@ -209,13 +212,24 @@ impl<S: PerAxis, P: PerAxis, D: PerAxis, G: Groups, O: PerAxis> ConvSettings
     }
 }
 
-/// Settings with their types erased.
-pub type Values = Conv<[usize; 2], [usize; 2], [usize; 2], usize, [usize; 2]>;
+/// Settings with their types erased. No padding stands for `Same`.
+pub type Values = Conv<[usize; 2], Option<[usize; 2]>, [usize; 2], usize, [usize; 2]>;
 
 impl Values {
-    /// The stride, padding, dilation and output padding along an axis.
-    pub(super) fn along(&self, axis: usize) -> [usize; 4] {
-        [self.stride, self.padding, self.dilation, self.output_padding].map(|both| both[axis])
+    /// The stride, padding, dilation and output padding along an axis with this kernel size.
+    pub(super) fn along(&self, axis: usize, kernel: usize) -> Result<[usize; 4]> {
+        let [stride, dilation, extra] =
+            [self.stride, self.dilation, self.output_padding].map(|both| both[axis]);
+        if let Some(padding) = self.padding {
+            return Ok([stride, padding[axis], dilation, extra]);
+        }
+        ensure!(stride == 1, Argument, "the padding `Same` needs a stride of 1, not {stride}");
+        ensure!(
+            kernel % 2 == 1 || dilation % 2 == 0,
+            Argument,
+            "the padding `Same` needs an odd kernel size, not {kernel}; to pad unevenly, call `pad` first"
+        );
+        Ok([stride, kernel.saturating_sub(1).saturating_mul(dilation) / 2, dilation, extra])
     }
 
     pub(crate) fn group_count(&self) -> usize {

@@ -8,18 +8,18 @@ use tensure_shapes::{Const, Dim, WindowSizes, stated};
 use super::computed::Bias;
 use super::erased::convolve;
 use super::rules::{SplitsChannels, check_groups};
-use super::settings::{ConvSettings, Height, Width};
+use super::settings::{ConvSettings, Height, PerAxis, Width};
 use crate::autograd::Var;
 use crate::error::Result;
 use crate::tensor::Tensor;
 
 /// The window down the rows, if the types fix it.
-const fn down<Kernel: Dim, Z: ConvSettings>() -> Option<WindowSizes> {
+const fn down<Kernel: Dim, Z: ConvSettings<Padding: PerAxis>>() -> Option<WindowSizes> {
     WindowSizes::of::<Kernel, Height<Z::Stride>, Height<Z::Padding>, Height<Z::Dilation>>()
 }
 
 /// The window across the columns, if the types fix it.
-const fn across<Kernel: Dim, Z: ConvSettings>() -> Option<WindowSizes> {
+const fn across<Kernel: Dim, Z: ConvSettings<Padding: PerAxis>>() -> Option<WindowSizes> {
     WindowSizes::of::<Kernel, Width<Z::Stride>, Width<Z::Padding>, Width<Z::Dilation>>()
 }
 
@@ -50,7 +50,11 @@ impl<B: Dim, C: Dim, L: Dim, E: Float, D: Device> Tensor<(B, C, L), E, D> {
         shape: (B, O, Length),
     ) -> Result<Tensor<(B, O, Length), E, D>>
     where
-        Z: ConvSettings<OutputPadding = Const<0>, Groups: SplitsChannels<C, Part>>,
+        Z: ConvSettings<
+                Padding: PerAxis,
+                OutputPadding = Const<0>,
+                Groups: SplitsChannels<C, Part>,
+            >,
     {
         const { check_groups::<(B, C, L), (O, Part, K), Z>() };
         const { stated::window::<L, Length>("conv1d_as", across::<K, Z>(), false) };
@@ -78,7 +82,7 @@ impl<B: Dim, C: Dim, L: Dim, E: Float, D: Device> Tensor<(B, C, L), E, D> {
         shape: (B, O, Length),
     ) -> Result<Tensor<(B, O, Length), E, D>>
     where
-        Z: ConvSettings,
+        Z: ConvSettings<Padding: PerAxis>,
     {
         const { check_groups::<(B, O, Length), (C, Part, K), Z>() };
         const {
@@ -116,7 +120,11 @@ impl<B: Dim, C: Dim, H: Dim, W: Dim, E: Float, D: Device> Tensor<(B, C, H, W), E
         shape: (B, O, Rows, Columns),
     ) -> Result<Tensor<(B, O, Rows, Columns), E, D>>
     where
-        Z: ConvSettings<OutputPadding = Const<0>, Groups: SplitsChannels<C, Part>>,
+        Z: ConvSettings<
+                Padding: PerAxis,
+                OutputPadding = Const<0>,
+                Groups: SplitsChannels<C, Part>,
+            >,
     {
         const { check_groups::<(B, C, H, W), (O, Part, KH, KW), Z>() };
         const { stated::window::<H, Rows>("conv2d_as", down::<KH, Z>(), false) };
@@ -154,7 +162,7 @@ impl<B: Dim, C: Dim, H: Dim, W: Dim, E: Float, D: Device> Tensor<(B, C, H, W), E
         shape: (B, O, Rows, Columns),
     ) -> Result<Tensor<(B, O, Rows, Columns), E, D>>
     where
-        Z: ConvSettings,
+        Z: ConvSettings<Padding: PerAxis>,
     {
         const { check_groups::<(B, O, Rows, Columns), (C, Part, KH, KW), Z>() };
         const {
