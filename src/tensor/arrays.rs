@@ -9,10 +9,10 @@ mod sealed {
     }
 }
 
-/// Host data that has a shape of its own: an element, nested arrays, a `Vec` or a slice.
+/// Host data that has a shape of its own: an element, nested arrays, or a `Vec` or a slice of either.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot become a tensor of shape `{S}` and elements `{E}`",
-    note = "nested arrays give `Const` sizes, and a `Vec` or a slice gives `(usize,)`; for other shapes use `tensor_from_vec`"
+    note = "nested arrays give `Const` sizes, and a `Vec` or a slice around them gives a `usize`; for other shapes use `tensor_from_vec`"
 )]
 pub trait TensorData<S: Shape, E: Element>: sealed::Data<S, E> {}
 
@@ -69,16 +69,21 @@ macro_rules! arrays {
 arrays!(()(A)(A B)(A B C)(A B C D)(A B C D F)(A B C D F G));
 
 macro_rules! lists {
-    ($($list:ty),*) => {$(
-        impl<E: Element> sealed::Data<(usize,), E> for $list {
-            fn parts(&self) -> ((usize,), &[E]) {
-                ((self.len(),), self)
+    ($(($($size:ident)*))*) => {$(
+        lists!(Vec<nested!(E $($size)*)>, $($size)*);
+        lists!(&Vec<nested!(E $($size)*)>, $($size)*);
+        lists!(&[nested!(E $($size)*)], $($size)*);
+    )*};
+    ($list:ty, $($size:ident)*) => {
+        impl<E: Element, $(const $size: usize),*> sealed::Data<(usize, $(Const<$size>,)*), E> for $list {
+            fn parts(&self) -> ((usize, $(Const<$size>,)*), &[E]) {
+                ((self.len(), $(Const::<$size>,)*), flat!(self, as_flattened $($size)*))
             }
         }
 
         #[diagnostic::do_not_recommend]
-        impl<E: Element> TensorData<(usize,), E> for $list {}
-    )*};
+        impl<E: Element, $(const $size: usize),*> TensorData<(usize, $(Const<$size>,)*), E> for $list {}
+    };
 }
 
-lists!(Vec<E>, &Vec<E>, &[E]);
+lists!(()(A)(A B)(A B C)(A B C D)(A B C D F));

@@ -20,6 +20,9 @@ on_every_device!(
 
 fn constants_and_sequences<D: Device>(dev: &D) {
     assert_eq!(dev.tensor([[[[[[7u8, 8]]]]]]).array(), [[[[[[7, 8]]]]]]);
+    let rows = dev.tensor(vec![[[1u8, 2]], [[3, 4]]]);
+    assert_eq!((rows.shape(), rows.to_vec()), ((2, Const::<1>, Const::<2>), vec![1, 2, 3, 4]));
+    assert_eq!(dev.tensor(&[[0f32; 0]; 3][..]).sizes(), [3, 0]);
     assert_eq!(
         dev.full_like((70_001,), Complex64::new(1., -2.)).to_vec(),
         vec![Complex64::new(1., -2.); 70_001]
@@ -71,6 +74,7 @@ fn samples_follow_their_distributions<D: Device>(dev: &D) {
     follows(dev.sample(Uniform::new(-1., 3.)), &uniform);
     follows(dev.sample::<_, f64>(Uniform::new(-1., 3.)).to_dtype(), &uniform);
     follows(dev.sample::<_, bf16>(Uniform::new(-1., 3.)).to_dtype(), &[(-1., 0.), (3., 1.)]);
+    follows(dev.sample(-1.0..3.0), &uniform);
     follows(dev.sample(Normal::new(1., 2.)), &normal);
     follows(dev.sample::<_, f64>(Normal::new(1., 2.)).to_dtype(), &normal);
     follows(dev.sample(-2..3i64).to_dtype(), &[(-2., 0.), (-1., 0.2), (2., 0.8), (3., 1.)]);
@@ -129,6 +133,7 @@ fn bad_arguments_are_errors<D: Device>(dev: &D) {
     assert_error(dev.try_sample_like::<_, f16>((1,), Uniform::new(0., 1e5)), argument, &["f16"]);
     assert_error(dev.try_sample_like::<_, f32>((1,), Normal::new(0., -1.)), argument, &["-1"]);
     assert_error(dev.try_sample_like::<_, bool>((1,), Bernoulli::new(1.5)), argument, &["1.5"]);
+    assert_error(dev.try_sample_like((1,), 2f32..1.0), argument, &["from 2 to 1"]);
     assert_error(dev.try_sample_like((1,), 3..3i64), argument, &["3..3"]);
 }
 

@@ -3,17 +3,18 @@
 use std::ops::{Range, RangeInclusive};
 
 use tensure_kernels::traits::Distribution as Kernel;
-use tensure_kernels::{AnyDevice, DType, Element, Float, Integer, Layout, Scalar};
+use tensure_kernels::{AnyDevice, DType, Element, Float, Integer, Layout, Real, Scalar};
 
 use crate::error::Result;
 use crate::ops::elementwise::{Function, raw};
 use crate::raw::RawTensor;
 
 /// What [`sample`](super::random::Sample::sample) draws elements `E` from: [`Uniform`] or
-/// [`Normal`] for floats, a range for integers, or [`Bernoulli`] for any type.
+/// [`Normal`] for floats, `low..high` for floats or integers, `low..=high` for integers, or
+/// [`Bernoulli`] for any type.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a distribution of `{E}`",
-    note = "use `Uniform` or `Normal` for floats, a range for integers, or `Bernoulli` for any type"
+    note = "use `Uniform` or `Normal` for floats, `low..high` for floats or integers, or `Bernoulli` for any type"
 )]
 pub trait Distribution<E> {
     #[doc(hidden)]
@@ -81,9 +82,12 @@ impl<E: Element> Distribution<E> for Bernoulli {
     }
 }
 
-impl<E: Integer> Distribution<E> for Range<E> {
+impl<E: Real> Distribution<E> for Range<E> {
     fn law(&self) -> Law {
-        Law::Integers(self.start.to_scalar().int().into(), self.end.to_scalar().int().into())
+        match (self.start.to_scalar(), self.end.to_scalar()) {
+            (Scalar::Int(low), Scalar::Int(high)) => Law::Integers(low.into(), high.into()),
+            (low, high) => Law::Uniform(low.real(), high.real()),
+        }
     }
 }
 

@@ -13,12 +13,14 @@ use crate::tensor::{HasShape, Tensor, TensorData};
 /// A plain one takes its sizes from the result's type. Its `_like` form takes them from a shape or
 /// another tensor, so they can be run-time sizes.
 pub trait Create: Device {
-    /// A tensor from an element, nested arrays, a `Vec` or a slice.
+    /// A tensor from an element, nested arrays, or a `Vec` or a slice of either.
     ///
     /// ```
     /// # use tensure::prelude::*;
     /// let x: Tensor<Rank2<2, 2>> = Cpu::default().tensor([[1., 2.], [3., 4.]]);
     /// assert_eq!(x.to_vec(), [1., 2., 3., 4.]);
+    /// let rows = Cpu::default().tensor(vec![[1f32, 2.]; 3]);
+    /// assert_eq!(rows.shape(), (3, Const::<2>));
     /// ```
     #[operation]
     fn try_tensor<S: Shape, E: Element>(
