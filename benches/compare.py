@@ -38,6 +38,7 @@ def parse() -> argparse.Namespace:
     add("--peers", nargs="*", choices=[key(peer) for peer in PEERS], help="by default all")
     add("--rounds", type=int, help="how many turns each side gets at each workload")
     add("--seconds", type=float, help="how long a turn lasts")
+    add("--attempts", type=int, default=2, help="how often to try a row that is disturbed")
     add("--threads", type=int, default=2)
     add("--ours", type=Path, help="a built `--bench workloads`, in place of a release build")
     add("--ours-opencl", type=Path, help="a built `--bench opencl`")
@@ -47,8 +48,9 @@ def parse() -> argparse.Namespace:
     add("--publish", action="store_true", help="write the page and the chart into docs/")
     options = parser.parse_args()
 
-    if any(n is not None and n <= 0 for n in (options.rounds, options.seconds, options.threads)):
-        parser.error("--rounds, --seconds and --threads must be above 0")
+    for option in ("rounds", "seconds", "attempts", "threads"):
+        if (value := getattr(options, option)) is not None and not value > 0:
+            parser.error(f"--{option} must be above 0, not {value}")
     homes = dict.fromkeys(WORKLOADS, "workloads") | dict.fromkeys((OURS, *RUST_PEERS), "builds")
     for name in options.names:
         if name not in homes and "/" not in name:
@@ -61,7 +63,7 @@ def parse() -> argparse.Namespace:
 
 def measure(section: str, programs: Programs, options: argparse.Namespace) -> None:
     peers = [peer for peer in PEERS if options.peers is None or key(peer) in options.peers]
-    plan = Plan(programs, options.names, peers, options.rounds, options.seconds)
+    plan = Plan(programs, options.names, peers, options.rounds, options.seconds, options.attempts)
     plan.about["Processor"] = hardware()
     results = Results(plan.about)
     try:

@@ -31,6 +31,7 @@ class Plan:
     peers: list[str]
     rounds: int | None
     seconds: float | None
+    attempts: int
     sides: dict[str, Side] = field(default_factory=dict)
     about: dict[str, str] = field(default_factory=dict)
 
@@ -38,7 +39,7 @@ class Plan:
         return [name for name in names if not self.names or name in self.names]
 
     def effort(self, rounds: int, seconds: float) -> Effort:
-        return Effort(self.rounds or rounds, self.seconds or seconds)
+        return Effort(self.rounds or rounds, self.seconds or seconds, self.attempts)
 
     def side(self, name: str, *arguments: str, settings: Mapping[str, str] | None = None) -> Side:
         if name not in self.sides:

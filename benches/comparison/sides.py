@@ -36,7 +36,7 @@ class Side:
         environment = {key: value for key, value in os.environ.items() if key not in UNSET}
         environment |= dict.fromkeys(THREAD_SETTINGS, str(threads)) | dict(settings)
         pipe = subprocess.PIPE
-        self.name = name
+        self.name, self.threads = name, threads
         self.process = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, text=True, env=environment
         )

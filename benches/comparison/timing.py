@@ -5,7 +5,7 @@ import statistics
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .catalogue import TRAINING, variants
@@ -21,13 +21,15 @@ Entry = tuple[Side, str]
 LENGTH_TOLERANCE = 1e-3
 PROJECTION_TOLERANCE = 5e-3
 
-MOST_OTHER_LOAD = 0.2
+# In cores.
+MOST_OTHER_LOAD = 0.15
 
 
 @dataclass(frozen=True)
 class Effort:
     rounds: int
     seconds: float
+    attempts: int
 
 
 def digests(side: Side, name: str) -> list[list[float]]:
@@ -58,26 +60,38 @@ def confirm_agreement(entries: Sequence[Entry]) -> None:
 
 
 def others_seconds(sides: Iterable[Side]) -> float:
-    """The processor time that programs have used since boot, less that of `sides`."""
+    """The processor time that programs have used since boot, less that of `sides` and this one."""
     ticks = sum(map(int, Path("/proc/stat").read_text().split()[1:4]))
-    return ticks / os.sysconf("SC_CLK_TCK") - sum(side.processor_seconds() for side in sides)
+    ours = time.process_time() + sum(side.processor_seconds() for side in sides)
+    return ticks / os.sysconf("SC_CLK_TCK") - ours
 
 
-def take_turns(entries: Sequence[Entry], effort: Effort) -> list[list[float]]:
-    """The samples of each entry, after a round that warms them up."""
-    sides, samples = {side for side, _ in entries}, [list[float]() for _ in entries]
-    for side, name in entries:
-        side.time(name, effort.seconds)
-    start, before = time.monotonic(), others_seconds(sides)
+def rounds(entries: Sequence[Entry], effort: Effort) -> list[list[float]]:
+    samples = [list[float]() for _ in entries]
     for turn in range(effort.rounds):
         # Each round starts one place further on, so that no entry always goes first.
         for place in range(turn, turn + len(entries)):
             side, name = entries[place % len(entries)]
             samples[place % len(entries)] += side.time(name, effort.seconds)
-    # A thread that has to share its core can make PyTorch ten times slower.
-    load = (others_seconds(sides) - before) / (time.monotonic() - start)
-    if load > MOST_OTHER_LOAD:
-        print(f"WARNING: other programs used {load:.0%} of a core in this row:", file=sys.stderr)
+    return samples
+
+
+def take_turns(entries: Sequence[Entry], effort: Effort) -> list[list[float]]:
+    """The samples of each entry, after a round that warms them up.
+
+    A thread that has to share its core can make PyTorch ten times slower, which would flatter
+    Tensure. So the rounds start over if other programs left too little of the machine free.
+    """
+    sides = {side for side, _ in entries}
+    spare = (os.cpu_count() or 1) - max(side.threads for side in sides)
+    rounds(entries, replace(effort, rounds=1))
+    for _ in range(effort.attempts):
+        start, before = time.monotonic(), others_seconds(sides)
+        samples = rounds(entries, effort)
+        load = (others_seconds(sides) - before) / (time.monotonic() - start)
+        if load <= max(spare, 0) + MOST_OTHER_LOAD:
+            return samples
+    print(f"WARNING: other programs used {load:.0%} of a core in the next row", file=sys.stderr)
     return samples
 
 

@@ -63,8 +63,8 @@ def gpt2() -> Run:
     def run() -> list[Tensor]:
         tokens, cache = [prompt], None
         for _ in range(32):
-            output = model(tokens[-1], past_key_values=cache, use_cache=True, logits_to_keep=1)
-            cache = output.past_key_values
+            output = model(tokens[-1], cache=cache, use_cache=True, logits_to_keep=1)
+            cache = output.cache
             tokens.append(output.logits.argmax(-1))
         return tokens[1:]
 
