@@ -201,6 +201,7 @@ fn agrees_with_a_plain_loop_across_tiles<D: Device>(dev: &D) {
     Problem::new([3, 1, 1, 35, 270, 4, 6]).causal().padded().check(dev);
     Problem::new([1, 1, 1, 33, 66, 70, 133]).masked().check(dev);
     Problem::new([1, 1, 1, 17, 20, 133, 64]).check(dev);
+    Problem::new([2, 2, 1, 300, 290, 32, 48]).causal().padded().check(dev);
     // So few key heads that the gradient deals one head's queries out to several threads.
     Problem::new([2, 6, 2, 200, 24, 3, 2]).padded().masked().check(dev);
     for queries in [1, 3] {

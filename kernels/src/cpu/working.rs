@@ -76,6 +76,32 @@ impl Working for f64 {
     }
 }
 
+/// The vector at `from[at..]`.
+#[inline(always)]
+pub(super) fn load<S: Simd, T: Working>(simd: S, from: &[T], at: usize) -> T::Vector<S> {
+    T::Vector::from_slice(simd, &from[at..at + T::Vector::<S>::LEN])
+}
+
+/// Writes a vector to `to[at..]`.
+#[inline(always)]
+pub(super) fn store<S: Simd, T: Working>(vector: T::Vector<S>, to: &mut [T], at: usize) {
+    vector.store_slice(&mut to[at..at + T::Vector::<S>::LEN]);
+}
+
+/// Starts to fetch `len` elements at any address into the cache.
+#[inline(always)]
+pub(super) fn fetch<T>(start: *const T, len: usize) {
+    const LINE: usize = 64;
+    for line in 0..(len * size_of::<T>()).div_ceil(LINE) {
+        let _address = start.cast::<i8>().wrapping_add(line * LINE);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: x86-64 always has SSE, and a prefetch never faults.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address)
+        };
+    }
+}
+
 /// The elements of a view as `T`: where they are, or in a copy.
 pub(super) struct Elements<'a, T> {
     original: &'a [T],

@@ -62,6 +62,7 @@ pub struct Attention<'a> {
     pub(crate) scale: f64,
     pub(crate) sizes: AttentionSizes,
     pub(crate) result: Layout,
+    joined: bool,
 }
 
 impl<'a> Attention<'a> {
@@ -118,7 +119,15 @@ impl<'a> Attention<'a> {
         let scale = scale.unwrap_or(1.0 / (width.max(1) as f64).sqrt());
         ensure!(scale.is_finite(), Argument, "the scale must be finite, not {scale}");
         let result = ordered_like(operands[0].layout(), [batch, heads, queries, value_width])?;
-        Ok(Self { operands, masks, scale, sizes, result })
+        Ok(Self { operands, masks, scale, sizes, result, joined: false })
+    }
+
+    /// Lays the gradients out as one dense `(batch, length, 3, heads, width)`, which is that of a
+    /// projection that gave all three operands. They must have one shape.
+    pub fn joined(self) -> Result<Self> {
+        let [q, k, v] = self.operands.map(|operand| operand.layout().sizes());
+        ensure!(q == k && q == v, Shape, "shapes {q}, {k} and {v} are not parts of one projection");
+        Ok(Self { joined: true, ..self })
     }
 
     /// The layout of the result, whose axes lie in memory as the queries' do.
@@ -126,12 +135,21 @@ impl<'a> Attention<'a> {
         &self.result
     }
 
-    /// The layouts of the gradients of the queries, the keys and the values.
-    pub fn gradient_layouts(&self) -> Result<[Layout; 3]> {
-        let [q, k, v] = self.operands.map(|operand| {
-            ordered_like(operand.layout(), std::array::from_fn(|i| operand.layout().sizes()[i]))
-        });
-        Ok([q?, k?, v?])
+    /// Where the gradients of the queries, the keys and the values lie in their one buffer, which
+    /// they fill, and its length.
+    pub fn gradient_layouts(&self) -> Result<([Layout; 3], usize)> {
+        let AttentionSizes { batch, heads, queries, width, .. } = self.sizes;
+        let (mut layouts, mut len) = ([Layout::SCALAR; 3], 0usize);
+        for (part, operand) in self.operands.iter().map(|view| view.layout()).enumerate() {
+            layouts[part] = if self.joined {
+                Layout::dense(&[batch, queries, 3, heads, width])?.select(2, part)?.swap_axes(1, 2)
+            } else {
+                let alone = ordered_like(operand, std::array::from_fn(|i| operand.sizes()[i]))?;
+                Layout::strided(alone.sizes(), alone.strides(), len)?
+            };
+            len = len.saturating_add(operand.len());
+        }
+        Ok((layouts, len))
     }
 
     /// The dense layout of the scores, and so of their gradient.
@@ -192,7 +210,7 @@ pub struct AttentionSaved<'a> {
 /// The gradients of an [`Attention`].
 pub struct AttentionGradients {
     /// Those of the queries, the keys and the values, in [`Attention::gradient_layouts`].
-    pub operands: [Buffer; 3],
+    pub operands: Buffer,
     /// That of the scaled scores, in [`Attention::score_layout`], if it was asked for.
     pub scores: Option<Buffer>,
 }

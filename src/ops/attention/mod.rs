@@ -151,9 +151,10 @@ fn attention(inputs: [&Var; 3], settings: Settings) -> Result<Var> {
         let of_bias = operands.bias.is_some() && inputs.wanted(BIAS).is_some();
         let found =
             result.device().attention_gradients(&problem, &saved, gradient.view()?, of_bias)?;
-        let gradients = found.operands.into_iter().zip(problem.gradient_layouts()?);
-        for (input, (buffer, layout)) in gradients.enumerate() {
-            inputs.add(input, |_| Ok(RawTensor::new(buffer, layout)))?;
+        let (layouts, len) = problem.gradient_layouts()?;
+        let all = RawTensor::dense(found.operands, &[len])?;
+        for (input, layout) in layouts.into_iter().enumerate() {
+            inputs.add(input, |_| Ok(all.with_layout(layout)))?;
         }
         match found.scores {
             Some(buffer) => {

@@ -1,87 +1,116 @@
 //! The gradients, from scores that are computed again a tile at a time.
 //!
-//! A unit of work has one key head and blocks of all the queries that use it, so it sums the
+//! A unit of work has one key head and panels of all the queries that use it, so it sums the
 //! gradients of its keys and values alone. Where there are few key heads, several units deal out
-//! one head's blocks, and their sums are added afterwards.
+//! one head's panels, and their sums are added afterwards.
 
-use super::heads::{Heads, HeadsMut, Products, all_finite};
-use super::masks::Block;
+use super::ahead::Ahead;
+use super::forward::upcoming;
+use super::heads::{Block, Heads, HeadsMut, transpose};
+use super::masks::Visible;
+use super::product::{Products, ROW_STEP, WIDEST_PANEL, panel, stride};
 use super::softmax::Finished;
-use super::{BLOCK, Problem, TILE, carve, room_for};
+use super::{Problem, TILE, carve, room_for};
 use crate::cpu::Cpu;
-use crate::cpu::matmul::{Matrix, MatrixMut, Start, multiply};
+use crate::cpu::parallel::Disjoint;
 use crate::cpu::working::Working;
 use crate::traits::{
     Attention, AttentionGradients, AttentionSaved, AttentionSizes, MemoryKernel, ReduceKernel,
-    Reduction,
+    Reduction, SliceKernel,
 };
-use crate::{Buffer, Layout, Result, View};
+use crate::{Buffer, Layout, Result, View, ViewMut};
 
 /// The number of units to aim for. It must not depend on the number of threads.
 const UNITS: usize = 16;
-/// The fewest blocks that pay for a unit's own sums.
-const LEAST_BLOCKS: usize = 8;
+/// The fewest queries that pay for a unit's own sums.
+const LEAST_QUERIES: usize = 256;
 
-pub fn gradients<T: Working>(
+pub fn gradients(
     cpu: &Cpu,
     attention: &Attention<'_>,
     saved: &AttentionSaved<'_>,
     upstream: View<'_>,
     of_scores: bool,
 ) -> Result<AttentionGradients> {
-    let (sizes, layouts) = (attention.sizes, attention.gradient_layouts()?);
-    let idle = attention.result.is_empty();
-    let parts = if idle {
-        1
-    } else {
-        let blocks = sizes.group() * sizes.queries.div_ceil(BLOCK);
-        (UNITS / (sizes.batch * sizes.key_heads)).min(blocks / LEAST_BLOCKS).max(1)
-    };
+    let (sizes, (layouts, len)) = (attention.sizes, attention.gradient_layouts()?);
+    let (idle, dtype) = (attention.result.is_empty(), attention.dtype().widened());
     let allocate = |len: usize, zeroed: bool| -> Result<Buffer> {
-        let mut buffer = cpu.allocate(T::DTYPE, len)?;
+        let mut buffer = cpu.allocate(dtype, len)?;
         if zeroed {
             buffer.host_bytes_mut()?.fill(0);
         }
         Ok(buffer)
     };
-    let mut of_queries = allocate(layouts[0].len(), idle)?;
-    let mut of_keys = allocate(layouts[1].len().saturating_mul(parts), idle)?;
-    let mut of_values = allocate(layouts[2].len().saturating_mul(parts), idle)?;
-    let score_layout = of_scores.then(|| attention.score_layout()).transpose()?;
-    let mut scores = score_layout.map(|layout| allocate(layout.len(), true)).transpose()?;
+    let mut operands = allocate(len, idle)?;
+    let mut scores =
+        of_scores.then(|| allocate(attention.score_layout()?.len(), true)).transpose()?;
     if !idle {
-        let pass = Pass::<T> {
-            problem: Problem::new(cpu, attention)?,
-            result: Heads::new(cpu, saved.result)?,
-            upstream: Heads::new(cpu, upstream)?,
-            statistics: saved.statistics.host()?.as_chunks().0,
-            of_queries: HeadsMut::new(of_queries.host_mut()?, layouts[0]),
-            of_keys: HeadsMut::new(of_keys.host_mut()?, stacked(&layouts[1], parts)?),
-            of_values: HeadsMut::new(of_values.host_mut()?, stacked(&layouts[2], parts)?),
-            of_scores: match scores.as_mut().zip(score_layout) {
-                Some((scores, layout)) => Some(HeadsMut::new(scores.host_mut()?, layout)),
-                None => None,
-            },
-        };
-        pass.run(parts)?;
-    }
-    let total = |sums: Buffer| {
-        if parts == 1 {
-            return Ok(sums);
+        let most = sizes.group() * sizes.queries / LEAST_QUERIES;
+        let parts = (UNITS / (sizes.batch * sizes.key_heads)).min(most).max(1);
+        let mut partial = Vec::new();
+        for layout in layouts[1..].iter().filter(|_| parts > 1) {
+            let stacked = Layout::dense(&layout.sizes().with(0, sizes.batch * parts))?;
+            partial.push((allocate(stacked.len(), false)?, stacked));
         }
-        let layout = Layout::dense(&[parts, sums.len() / parts])?;
-        cpu.reduce_axes(Reduction::Sum, View::new(&sums, &layout)?, &[0])
-    };
+        let targets = Targets { operands: &mut operands, partial: &mut partial, parts };
+        let run = if dtype == crate::DType::F64 { run::<f64> } else { run::<f32> };
+        run(cpu, attention, saved, upstream, targets, scores.as_mut())?;
+        for ((sums, _), layout) in partial.iter().zip(&layouts[1..]) {
+            let rows = Layout::dense(&[parts, layout.len()])?;
+            let total = cpu.reduce_axes(Reduction::Sum, View::new(sums, &rows)?, &[0])?;
+            let target = ViewMut::new(&mut operands, layout)?;
+            cpu.copy_region(View::new(&total, &layout.densified())?, target)?;
+        }
+    }
     let round = |gradient| cpu.rounded(gradient, attention.dtype());
-    Ok(AttentionGradients {
-        operands: [round(of_queries)?, round(total(of_keys)?)?, round(total(of_values)?)?],
-        scores: scores.map(round).transpose()?,
-    })
+    Ok(AttentionGradients { operands: round(operands)?, scores: scores.map(round).transpose()? })
 }
 
-/// `parts` copies of a layout one after another, as a longer batch.
-fn stacked(layout: &Layout, parts: usize) -> Result<Layout> {
-    Layout::strided(&layout.sizes().with(0, layout.sizes()[0] * parts), layout.strides(), 0)
+/// Where the gradients of the operands go.
+struct Targets<'a> {
+    operands: &'a mut Buffer,
+    /// With several parts, those of the keys and of the values, where each part has its own batch.
+    partial: &'a mut [(Buffer, Layout)],
+    parts: usize,
+}
+
+fn run<T: Working>(
+    cpu: &Cpu,
+    attention: &Attention<'_>,
+    saved: &AttentionSaved<'_>,
+    upstream: View<'_>,
+    Targets { operands, partial, parts }: Targets<'_>,
+    scores: Option<&mut Buffer>,
+) -> Result<()> {
+    let (operands, apart) = (Disjoint::new(operands.host_mut()?), std::cell::OnceCell::new());
+    let mut of = attention.gradient_layouts()?.0.map(|layout| HeadsMut { data: &operands, layout });
+    if let [(keys, key_layout), (values, value_layout)] = partial {
+        let both = [keys.host_mut()?, values.host_mut()?].map(Disjoint::new);
+        let [keys, values] = apart.get_or_init(|| both);
+        of[1] = HeadsMut { data: keys, layout: *key_layout };
+        of[2] = HeadsMut { data: values, layout: *value_layout };
+    }
+    let scores = scores.map(Buffer::host_mut).transpose()?.map(Disjoint::new);
+    let of_scores = scores
+        .as_ref()
+        .map(|data| attention.score_layout().map(|layout| HeadsMut { data, layout }));
+    let pass = Pass::<T> {
+        problem: Problem::new(cpu, attention)?,
+        result: Heads::new(cpu, saved.result)?,
+        upstream: Heads::new(cpu, upstream)?,
+        statistics: saved.statistics.host()?.as_chunks().0,
+        of,
+        of_scores: of_scores.transpose()?,
+        parts,
+    };
+    let AttentionSizes { batch, key_heads, queries, .. } = attention.sizes;
+    let (units, rows) = (batch * key_heads * parts, attention.sizes.group() * queries / parts);
+    let room = room_for(&pass.tile_lengths()).saturating_add(room_for(&pass.panel_lengths()));
+    pass.problem.for_each_unit(units, rows, room, &|unit, room| {
+        // SAFETY: each unit runs once.
+        Products::attempt(&mut |products| unsafe { pass.unit(unit, room, products) });
+        Ok(())
+    })
 }
 
 struct Pass<'a, T> {
@@ -89,135 +118,173 @@ struct Pass<'a, T> {
     result: Heads<'a, T>,
     upstream: Heads<'a, T>,
     statistics: &'a [[T; 2]],
-    of_queries: HeadsMut<'a, T>,
-    of_keys: HeadsMut<'a, T>,
-    of_values: HeadsMut<'a, T>,
+    /// The gradients of the queries, the keys and the values.
+    of: [HeadsMut<'a, T>; 3],
     of_scores: Option<HeadsMut<'a, T>>,
+    parts: usize,
+}
+
+/// Some keys and values in working memory, with the sums of their gradients.
+struct Tile<'a, T> {
+    keys: Block,
+    /// Where the sums go.
+    target: Block,
+    visible: &'a Visible,
+    /// The keys, the values, and the gradient of each.
+    rows: [&'a mut [T]; 4],
 }
 
 impl<T: Working> Pass<'_, T> {
-    fn run(&self, parts: usize) -> Result<()> {
-        let problem = &self.problem;
-        let AttentionSizes { batch, key_heads, queries, keys, width, value_width, .. } =
-            problem.sizes;
-        let (group, blocks) = (problem.sizes.group(), queries.div_ceil(BLOCK));
-        let for_block = room_for(&self.block_lengths());
-        let lengths = [for_block, keys.saturating_mul(width), keys.saturating_mul(value_width)];
-        let (units, rows) = (batch * key_heads * parts, group * blocks * BLOCK / parts);
-        problem.for_each_unit(units, rows, room_for(&lengths), &|unit, room| {
-            let (shared, part) = (unit / parts, unit % parts);
-            let [room, of_keys, of_values] = carve(room, lengths);
-            Products::attempt(|products| {
-                of_keys.fill(T::zero());
-                of_values.fill(T::zero());
-                let mut finite = true;
-                for number in (part..group * blocks).step_by(parts) {
-                    let block = problem.block(shared * group + number / blocks, number % blocks);
-                    finite &= self.add_block(&block, room, [of_keys, of_values], products)?;
-                }
-                Ok(finite && all_finite(of_keys) && all_finite(of_values))
-            })?;
-            let (entry, head) = (part * batch + shared / key_heads, shared % key_heads);
-            dispatch!(_ => for key in 0..keys {
+    fn strides(&self) -> [usize; 2] {
+        [self.problem.sizes.width, self.problem.sizes.value_width].map(stride)
+    }
+
+    fn tile_lengths(&self) -> [usize; 4] {
+        let [keys, values] = self.strides().map(|row| row.saturating_mul(TILE));
+        [keys, values, keys, values]
+    }
+
+    fn panel_lengths(&self) -> [usize; 8] {
+        let [key, value] = self.strides();
+        [TILE, TILE, key, key, key, value, value, value].map(|len| len.saturating_mul(panel()))
+    }
+
+    /// Writes a unit's gradients, and says whether they are finite.
+    ///
+    /// # Safety
+    /// No other task may run the same unit.
+    unsafe fn unit(&self, unit: usize, room: &mut [T], products: Products) -> bool {
+        let (problem, strides, panel) = (&self.problem, self.strides(), panel());
+        let AttentionSizes { batch, queries, keys, .. } = problem.sizes;
+        let (shared, part, group) = (unit / self.parts, unit % self.parts, problem.sizes.group());
+        let all = problem.block(shared * group, 0..queries);
+        let (visible, panels) = (problem.masks.visible(&all), queries.div_ceil(panel));
+        let (tile_room, panel_room) = room.split_at_mut(room_for(&self.tile_lengths()));
+        let own = Block { batch: part * batch + all.batch, head: all.head / group, rows: 0..0 };
+        let (ones, mut finite) = ([T::one(); TILE], true);
+        for keys in problem.tiles(&all, &visible) {
+            let rows = carve(tile_room, self.tile_lengths());
+            let padded = keys.rows.len().next_multiple_of(ROW_STEP);
+            problem.keys.copy(&keys, T::one(), rows[0]);
+            problem.values.copy(&keys, T::one(), rows[1]);
+            rows[2][..padded * strides[0]].fill(T::zero());
+            rows[3][..padded * strides[1]].fill(T::zero());
+            let mut tile =
+                Tile { target: own.with(keys.rows.clone()), keys, visible: &visible, rows };
+            for number in (part..group * panels).step_by(self.parts) {
+                let (head, start) = (shared * group + number / panels, number % panels * panel);
+                let queries = problem.block(head, start..queries.min(start + panel));
+                // SAFETY: each panel belongs to one unit.
+                finite &= unsafe { self.add_panel(&queries, &mut tile, panel_room, products) };
+            }
+            for ((out, sums), stride) in self.of[1..].iter().zip(&tile.rows[2..]).zip(strides) {
                 // SAFETY: each key head of each part belongs to one unit.
-                unsafe {
-                    let index = [entry, head, key];
-                    self.of_keys.write(index, &of_keys[key * width..][..width], problem.scale);
-                    let row = &of_values[key * value_width..][..value_width];
-                    self.of_values.write(index, row, T::one());
-                }
-            });
-            Ok(())
-        })
+                finite &= unsafe { out.write(&tile.target, (sums, stride), &ones, false) };
+            }
+        }
+        let zeros = &mut tile_room[..strides[0].max(strides[1])];
+        zeros.fill(T::zero());
+        for hidden in [own.with(0..visible.keys.start), own.with(visible.keys.end..keys)] {
+            for keys in hidden.pieces(TILE) {
+                // SAFETY: as above.
+                self.of[1..]
+                    .iter()
+                    .for_each(|out| _ = unsafe { out.write(&keys, (zeros, 0), &ones, false) });
+            }
+        }
+        finite
     }
 
-    fn block_lengths(&self) -> [usize; 7] {
-        let AttentionSizes { width, value_width, .. } = self.problem.sizes;
-        [TILE, TILE, width, width, width, value_width, value_width].map(|n| n.saturating_mul(BLOCK))
+    /// What to fetch during a panel: its gradient, the next panel, and a share of what the end of
+    /// the tile and the start of the next will touch.
+    fn ahead(&self, queries: &Block, tile: &Tile<'_, T>) -> Ahead {
+        let (problem, at) = (&self.problem, queries.rows.start % TILE);
+        let (next, coming) = (problem.panel_after(queries), upcoming(&tile.keys, tile.visible, at));
+        let start = tile.target.rows.start + at;
+        let summed = tile.target.with(start..start + panel());
+        let due = [
+            self.of[2].addresses(&summed),
+            self.of[1].addresses(&summed),
+            problem.values.addresses(&coming),
+            problem.keys.addresses(&coming),
+            self.result.addresses(&next),
+            self.upstream.addresses(&next),
+            problem.queries.addresses(&next),
+            self.of[0].addresses(queries),
+        ];
+        // Fetched any earlier, the next tile would be gone again by its turn.
+        let is_near = problem.sizes.queries - queries.rows.start <= TILE;
+        Ahead::new(&due[if is_near { 0 } else { 4 }..])
     }
 
-    /// Writes the gradient of a block's queries, and says whether it is finite. Adds to those of
-    /// the keys, not yet scaled, and of the values.
-    fn add_block(
+    /// Adds what a panel of queries and a tile give to each other's gradients, and says whether
+    /// the queries' share is finite.
+    ///
+    /// # Safety
+    /// No other task may use the gradients of these queries and of their scores.
+    unsafe fn add_panel(
         &self,
-        block: &Block,
+        queries: &Block,
+        tile: &mut Tile<'_, T>,
         room: &mut [T],
-        [of_keys, of_values]: [&mut [T]; 2],
         products: Products,
-    ) -> Result<bool> {
-        let (problem, &Block { batch, head, ref queries }) = (&self.problem, block);
-        let AttentionSizes { width, value_width, .. } = problem.sizes;
-        let (count, key_head) = (queries.len(), problem.key_head(block));
-        let [scores, gradients, query_columns, query_rows, sums, upstream_columns, upstream_rows] =
-            carve(room, self.block_lengths());
+    ) -> bool {
+        let (problem, [key_row, value_row], panel) = (&self.problem, self.strides(), panel());
+        let AttentionSizes { heads, width, value_width, .. } = problem.sizes;
+        let (count, first) = (queries.rows.len(), tile.keys.rows.start == tile.visible.keys.start);
+        let keys = problem.masks.within_reach(queries, &tile.keys.rows);
+        if keys.is_empty() && !first {
+            return true;
+        }
+        let [weights, slopes, query_rows, query_columns, sums, upstream, upstream_columns, result] =
+            carve(room, self.panel_lengths());
+        let ahead = &mut self.ahead(queries, tile);
+        let [key_rows, value_rows, of_keys, of_values] = &mut tile.rows;
 
-        problem.load_queries(block, query_columns);
-        self.upstream.transpose_block(batch, head, queries, upstream_columns);
-        self.result.transpose_block(batch, head, queries, upstream_rows);
-        let softmax = self.softmax(block, upstream_rows, upstream_columns);
-        let query_rows = copied(problem.queries.rows(batch, head, queries), query_rows, count);
-        let upstream_rows = copied(self.upstream.rows(batch, head, queries), upstream_rows, count);
+        problem.queries.copy(queries, problem.scale, query_rows);
+        self.upstream.copy(queries, T::one(), upstream);
+        self.result.copy(queries, T::one(), result);
+        transpose(query_rows, count, width, query_columns);
+        transpose(upstream, count, value_width, upstream_columns);
+        let start = (queries.batch * heads + queries.head) * problem.sizes.queries;
+        let statistics = &self.statistics[start..][queries.rows.clone()];
+        let softmax = Finished::new(statistics, [result, upstream], value_width);
 
-        sums.fill(T::zero());
-        for keys in problem.tiles(block) {
-            let len = keys.len();
-            let (scores, gradients) = (&mut scores[..len * BLOCK], &mut gradients[..len * BLOCK]);
-            problem.score(block, &keys, query_columns, scores)?;
-            multiply(
-                problem.values.rows(batch, key_head, &keys),
-                Matrix::dense(upstream_columns, value_width, BLOCK),
-                MatrixMut::dense(gradients, len, BLOCK),
-                Start::Zero,
-            )?;
-            softmax.differentiate(scores, gradients);
+        problem.score(queries, tile.visible, &keys, [key_rows, query_columns], weights, ahead);
+        let seen = keys.len();
+        let (values, columns) = ((&**value_rows, [value_row, 1]), (&*upstream_columns, panel));
+        Products::Fast.multiply(
+            [seen, value_width, panel],
+            values,
+            columns,
+            (slopes, panel),
+            false,
+            ahead,
+        );
+        softmax.differentiate(&mut weights[..seen * panel], &mut slopes[..seen * panel]);
+        // The rows that pad the next two products are those of real keys.
+        let padding = seen * panel..seen.next_multiple_of(ROW_STEP) * panel;
+        weights[padding.clone()].fill(T::zero());
+        slopes[padding].fill(T::zero());
 
-            let [weights, gradients] = [scores, gradients]
-                .map(|tile| Matrix::dense(tile, len, BLOCK).block(0..len, 0..count));
-            let add = |sizes, weights, rows, sums: &mut [T]| {
-                products.weigh(sizes, weights, rows, sums, Start::Existing)
-            };
-            let of_values = &mut of_values[keys.start * value_width..];
-            add([len, count, value_width], weights, upstream_rows, of_values)?;
-            add([len, count, width], gradients, query_rows, &mut of_keys[keys.start * width..])?;
-            let key_rows = problem.keys.rows(batch, key_head, &keys);
-            add([count, len, width], gradients.transposed(), key_rows, sums)?;
-            if let Some(of_scores) = &self.of_scores {
-                for (i, query) in queries.clone().enumerate() {
-                    // SAFETY: each block belongs to one unit.
-                    let row = unsafe { of_scores.part([batch, head, query], keys.clone()) };
-                    row.iter_mut().enumerate().for_each(|(j, to)| *to = gradients.at(j, i));
-                }
+        let [by_key, by_query] = [[panel, 1], [1, panel]];
+        let (right, out) = ((&*upstream, value_row), (&mut **of_values, value_row));
+        products.multiply([seen, count, value_width], (weights, by_key), right, out, true, ahead);
+        let (right, out) = ((&*query_rows, key_row), (&mut **of_keys, key_row));
+        products.multiply([seen, count, width], (slopes, by_key), right, out, true, ahead);
+        let (right, out) = ((&**key_rows, key_row), (&mut *sums, key_row));
+        products.multiply([count, seen, width], (slopes, by_query), right, out, false, ahead);
+        if let Some(of_scores) = self.of_scores.as_ref().filter(|_| seen > 0) {
+            for (i, query) in queries.rows.clone().enumerate() {
+                // SAFETY: the caller's promise.
+                let row =
+                    unsafe { of_scores.part([queries.batch, queries.head, query], keys.clone()) };
+                row.iter_mut().enumerate().for_each(|(j, to)| *to = slopes[j * panel + i]);
             }
         }
-        dispatch!(_ => for (i, query) in queries.clone().enumerate() {
-            let row = &sums[i * width..][..width];
-            // SAFETY: each block belongs to one unit.
-            unsafe { self.of_queries.write([batch, head, query], row, problem.scale) };
-        });
-        Ok(all_finite(sums))
-    }
-
-    /// `result` and `upstream` have a column for each query.
-    fn softmax(&self, block: &Block, result: &[T], upstream: &[T]) -> Finished<T> {
-        let AttentionSizes { heads, queries, .. } = self.problem.sizes;
-        let [mut shifts, mut factors, mut means] = [[T::zero(); BLOCK]; 3];
-        let statistics = &self.statistics[(block.batch * heads + block.head) * queries..];
-        for (i, found) in statistics[block.queries.clone()].iter().enumerate() {
-            [shifts[i], factors[i]] = *found;
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.of[0].write(queries, (sums, key_row), &[problem.scale; WIDEST_PANEL], !first)
         }
-        let rows = result.as_chunks::<BLOCK>().0.iter().zip(upstream.as_chunks::<BLOCK>().0);
-        dispatch!(_ => for (result, upstream) in rows {
-            for i in 0..BLOCK {
-                means[i] += result[i] * upstream[i];
-            }
-        });
-        Finished { shifts, factors, means }
     }
-}
-
-/// A dense copy of `count` rows, which products read in place. `room` is that of a whole block.
-fn copied<'a, T: Working>(rows: Matrix<'_, T>, room: &'a mut [T], count: usize) -> Matrix<'a, T> {
-    let width = room.len() / BLOCK;
-    T::copy_matrix(rows, MatrixMut::dense(room, count, width));
-    Matrix::dense(room, count, width)
 }

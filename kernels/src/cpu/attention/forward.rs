@@ -2,15 +2,19 @@
 
 use std::ops::Range;
 
-use super::heads::{HeadsMut, Products, all_finite, scale};
-use super::masks::Block;
+use super::ahead::Ahead;
+use super::heads::{Block, HeadsMut, transpose};
+use super::masks::Visible;
+use super::product::{Products, WIDEST_PANEL, panel, stride};
 use super::softmax::Running;
-use super::{BLOCK, Problem, TILE, carve, room_for};
+use super::{Problem, TILE, carve, room_for};
 use crate::Result;
-use crate::cpu::matmul::{Matrix, MatrixMut, Start, multiply};
-use crate::cpu::parallel::Disjoint;
+use crate::cpu::parallel::{self, Disjoint};
 use crate::cpu::working::Working;
 use crate::traits::AttentionSizes;
+
+/// The most queries in a block. They share each copy of a tile of keys and values.
+const BLOCK: usize = 128;
 
 pub fn attend<T: Working>(
     problem: &Problem<'_, T>,
@@ -19,105 +23,168 @@ pub fn attend<T: Working>(
 ) -> Result<()> {
     let AttentionSizes { batch, heads, queries, width, value_width, .. } = problem.sizes;
     let statistics = statistics.map(|all| Disjoint::new(all.as_chunks_mut::<2>().0));
-    let blocks = queries.div_ceil(BLOCK);
-    let lengths = [TILE, width, value_width].map(|rows| rows.saturating_mul(BLOCK));
-    problem.for_each_unit(batch * heads * blocks, BLOCK, room_for(&lengths), &|unit, room| {
+    // Blocks are whole panels, so their size changes no bit.
+    let share = (batch * heads * queries / (2 * parallel::threads())).clamp(1, queries);
+    let size = share.next_multiple_of(panel()).min(BLOCK);
+    let (blocks, [key_row, value_row]) = (queries.div_ceil(size), [width, value_width].map(stride));
+    let lengths = [
+        key_row.saturating_mul(TILE),
+        value_row.saturating_mul(TILE),
+        key_row.saturating_mul(panel()),
+        TILE * panel(),
+        width.saturating_mul(size),
+        value_row.saturating_mul(size),
+    ];
+    problem.for_each_unit(batch * heads * blocks, size, room_for(&lengths), &|unit, room| {
         // Under a causal mask the last block is the longest, so it starts first.
-        let block = problem.block(unit / blocks, blocks - 1 - unit % blocks);
-        let [scores, columns, sums] = carve(room, lengths);
-        problem.load_queries(&block, columns);
-        Products::attempt(|products| {
-            let softmax = weigh_values(problem, &block, columns, scores, sums, products)?;
-            let sums = &sums[..block.queries.len() * value_width];
-            dispatch!(_ => for (i, sums) in sums.chunks_exact(value_width).enumerate() {
-                let (query, found) = (block.queries.start + i, softmax.statistics(i));
-                // SAFETY: each query of each head belongs to one unit.
-                unsafe {
-                    out.write([block.batch, block.head, query], sums, found[1]);
-                    if let Some(statistics) = &statistics {
-                        *statistics.at(unit / blocks * queries + query) = found;
-                    }
-                }
-            });
-            Ok(all_finite(sums))
-        })
+        let start = (blocks - 1 - unit % blocks) * size;
+        let block = problem.block(unit / blocks, start..queries.min(start + size));
+        let (count, first) = (block.rows.len(), unit / blocks * queries + start);
+        // SAFETY: each query of each head belongs to one unit.
+        let mut kept = statistics.as_ref().map(|all| unsafe { all.slice(first..first + count) });
+        Products::attempt(&mut |products| {
+            // SAFETY: as above.
+            unsafe {
+                let room = carve(room, lengths);
+                attend_block(problem, &block, room, out, kept.as_deref_mut(), products)
+            }
+        });
+        Ok(())
     })
 }
 
-/// Sets `sums` to the values under weights that are not yet divided by their sum.
-fn weigh_values<T: Working>(
+/// Writes a block of the result, and says whether it is finite.
+///
+/// # Safety
+/// No other task may use that block.
+unsafe fn attend_block<T: Working>(
     problem: &Problem<'_, T>,
     block: &Block,
-    columns: &[T],
-    scores: &mut [T],
-    sums: &mut [T],
+    [key_rows, value_rows, query_rows, scores, columns, sums]: [&mut [T]; 6],
+    out: &HeadsMut<'_, T>,
+    mut statistics: Option<&mut [[T; 2]]>,
     products: Products,
-) -> Result<Running<T>> {
-    let (count, width) = (block.queries.len(), problem.sizes.value_width);
-    let (mut softmax, mut start) = (Running::new(), Start::Zero);
-    for keys in problem.tiles(block) {
-        let scores = &mut scores[..keys.len() * BLOCK];
-        problem.score(block, &keys, columns, scores)?;
-        let factors = softmax.absorb(scores);
-        if let Start::Existing = start {
-            for (sums, factor) in sums.chunks_exact_mut(width).zip(factors).take(count) {
-                if factor.is_zero() {
-                    sums.fill(factor);
-                } else if factor != T::one() {
-                    scale(sums, factor);
+) -> bool {
+    let (AttentionSizes { width, value_width, .. }, panel) = (problem.sizes, panel());
+    let value_row = stride(value_width);
+    let (visible, mut finite) = (problem.masks.visible(block), true);
+    let (mut largest, mut totals) = ([T::neg_infinity(); BLOCK], [T::zero(); BLOCK]);
+    for tile in problem.tiles(block, &visible) {
+        let (first, last) =
+            (tile.rows.start == visible.keys.start, tile.rows.end == visible.keys.end);
+        problem.keys.copy(&tile, T::one(), key_rows);
+        problem.values.copy(&tile, T::one(), value_rows);
+        for queries in block.pieces(panel) {
+            let (count, at) = (queries.rows.len(), queries.rows.start - block.rows.start);
+            // With one tile nothing is kept, so all panels use the same cached room.
+            let kept = if first && last { 0 } else { at };
+            let (columns, sums) = (&mut columns[kept * width..], &mut sums[kept * value_row..]);
+            if first {
+                problem.queries.copy(&queries, problem.scale, query_rows);
+                transpose(query_rows, count, width, columns);
+            }
+            let (next, coming) = (problem.panel_after(&queries), upcoming(&tile, &visible, at));
+            let due = [
+                problem.values.addresses(&coming),
+                problem.keys.addresses(&coming),
+                problem.queries.addresses(&next),
+                out.addresses(&queries),
+            ];
+            let ahead = &mut Ahead::new(&due[..if first && last { 4 } else { 2 }]);
+            let keys = problem.masks.within_reach(&queries, &tile.rows);
+            problem.score(&queries, &visible, &keys, [key_rows, columns], scores, ahead);
+            let seen = keys.len();
+            let (largest, totals) = (&mut largest[at..][..panel], &mut totals[at..][..panel]);
+            let mut softmax = Running { largest, totals };
+            let mut factors = softmax.absorb(&mut scores[..seen * panel]);
+            if !first {
+                rescale(sums, value_row, &factors[..count]);
+            }
+            let (weights, values) = ((&*scores, [1, panel]), (&*value_rows, value_row));
+            products.multiply(
+                [count, seen, value_width],
+                weights,
+                values,
+                (sums, value_row),
+                !first,
+                ahead,
+            );
+            if last {
+                for (i, factor) in factors[..count].iter_mut().enumerate() {
+                    let found = softmax.statistics(i);
+                    *factor = found[1];
+                    statistics.iter_mut().for_each(|all| all[at + i] = found);
                 }
+                // SAFETY: the caller's promise.
+                finite &= unsafe { out.write(&queries, (sums, value_row), &factors, false) };
             }
         }
-        let weights = Matrix::dense(scores, keys.len(), BLOCK).block(0..keys.len(), 0..count);
-        let values = problem.values.rows(block.batch, problem.key_head(block), &keys);
-        products.weigh([count, keys.len(), width], weights.transposed(), values, sums, start)?;
-        start = Start::Existing;
     }
-    if let Start::Zero = start {
-        sums.fill(T::zero());
-    }
-    Ok(softmax)
+    finite
 }
 
+/// A panel's worth of the tile that is likely to come next, `at` keys into it.
+pub(super) fn upcoming(tile: &Block, visible: &Visible, at: usize) -> Block {
+    let end = tile.rows.end;
+    let share = tile.with(end + at..end + at + panel());
+    if end < visible.keys.end { share } else { share.in_next_head(visible.keys.start + at) }
+}
+
+/// Multiplies each row by its factor. A factor of zero clears whatever the row holds.
+fn rescale<T: Working>(rows: &mut [T], stride: usize, factors: &[T]) {
+    for (row, &factor) in rows.chunks_exact_mut(stride).zip(factors) {
+        if factor.is_zero() {
+            row.fill(factor);
+        } else if factor != T::one() {
+            row.iter_mut().for_each(|sum| *sum = *sum * factor);
+        }
+    }
+}
+
+const _: () = assert!(BLOCK.is_multiple_of(WIDEST_PANEL));
+
 impl<T: Working> Problem<'_, T> {
-    /// A block of a head, where the heads are counted across the batch.
-    pub(super) fn block(&self, head: usize, number: usize) -> Block {
-        let AttentionSizes { heads, queries, .. } = self.sizes;
-        let queries = number * BLOCK..queries.min((number + 1) * BLOCK);
-        Block { batch: head / heads, head: head % heads, queries }
+    /// Some queries of a head, where the heads are counted across the batch.
+    pub(super) fn block(&self, head: usize, rows: Range<usize>) -> Block {
+        Block { batch: head / self.sizes.heads, head: head % self.sizes.heads, rows }
     }
 
-    pub(super) fn key_head(&self, block: &Block) -> usize {
-        block.head / self.sizes.group()
+    /// The tiles of the keys that a block may see. If it sees none, there is one empty tile.
+    pub(super) fn tiles(&self, block: &Block, visible: &Visible) -> impl Iterator<Item = Block> {
+        let (batch, head, keys) =
+            (block.batch, block.head / self.sizes.group(), visible.keys.clone());
+        let starts = (keys.start..keys.end.max(keys.start + 1)).step_by(TILE);
+        starts.map(move |start| Block { batch, head, rows: start..keys.end.min(start + TILE) })
     }
 
-    /// The tiles of the keys that a block may see.
-    pub(super) fn tiles(&self, block: &Block) -> impl Iterator<Item = Range<usize>> {
-        let keys = self.masks.reach(block.batch, block.queries.end - 1);
-        keys.clone().step_by(TILE).map(move |start| start..keys.end.min(start + TILE))
+    /// The panel of queries that is likely to come next.
+    pub(super) fn panel_after(&self, queries: &Block) -> Block {
+        let end = queries.rows.end;
+        let next = queries.with(end..end + panel());
+        if end < self.sizes.queries { next } else { next.in_next_head(0) }
     }
 
-    /// Fills `columns` with a block's queries, scaled.
-    pub(super) fn load_queries(&self, block: &Block, columns: &mut [T]) {
-        self.queries.transpose_block(block.batch, block.head, &block.queries, columns);
-        scale(columns, self.scale);
-    }
-
-    /// Fills a tile with masked scores.
+    /// Fills `scores` with a row of masked scores for each of `keys`, from copies of those and of
+    /// the panel of `queries`.
     pub(super) fn score(
         &self,
-        block: &Block,
+        queries: &Block,
+        visible: &Visible,
         keys: &Range<usize>,
-        columns: &[T],
+        [key_rows, query_columns]: [&[T]; 2],
         scores: &mut [T],
-    ) -> Result<()> {
-        multiply(
-            self.keys.rows(block.batch, self.key_head(block), keys),
-            Matrix::dense(columns, self.sizes.width, BLOCK),
-            MatrixMut::dense(scores, keys.len(), BLOCK),
-            Start::Zero,
-        )?;
-        self.masks.apply(block, keys, scores, BLOCK);
-        Ok(())
+        ahead: &mut Ahead,
+    ) {
+        let (width, panel) = (self.sizes.width, panel());
+        let (left, right) = ((key_rows, [stride(width), 1]), (query_columns, panel));
+        Products::Fast.multiply(
+            [keys.len(), width, panel],
+            left,
+            right,
+            (scores, panel),
+            false,
+            ahead,
+        );
+        self.masks.apply(queries, visible, keys, scores, panel);
     }
 }

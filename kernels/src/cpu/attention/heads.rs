@@ -1,12 +1,15 @@
-//! Tensors of `(batch, heads, length, width)`, as matrices to read and rows to write.
+//! Tensors of `(batch, heads, length, width)`, as rows to copy in and out of working memory.
 
 use std::ops::Range;
 
-use super::BLOCK;
+use fearless_simd::prelude::*;
+
+use super::ahead::Rows;
+use super::product::{ROW_STEP, panel, stride};
 use crate::cpu::Cpu;
-use crate::cpu::matmul::{Matrix, MatrixMut, Start, multiply};
+use crate::cpu::matmul::{Matrix, MatrixMut};
 use crate::cpu::parallel::Disjoint;
-use crate::cpu::working::{Elements, Working};
+use crate::cpu::working::{Elements, Working, load, store};
 use crate::{Layout, Result, View};
 
 /// Where the element with these leading indices, and zeros after them, lies.
@@ -14,6 +17,47 @@ use crate::{Layout, Result, View};
 pub fn place<const N: usize>(layout: &Layout, index: [usize; N]) -> usize {
     let steps = index.into_iter().zip(layout.strides());
     steps.fold(layout.offset(), |at, (i, &stride)| at.wrapping_add(i.wrapping_mul(stride as usize)))
+}
+
+/// Some positions of one head.
+#[derive(Clone)]
+pub struct Block {
+    pub batch: usize,
+    pub head: usize,
+    pub rows: Range<usize>,
+}
+
+impl Block {
+    /// Other positions of the same head.
+    pub fn with(&self, rows: Range<usize>) -> Self {
+        Self { rows, ..*self }
+    }
+
+    /// The block in pieces of up to `size` positions.
+    pub fn pieces(&self, size: usize) -> impl Iterator<Item = Self> {
+        let end = self.rows.end;
+        self.rows.clone().step_by(size).map(move |start| self.with(start..end.min(start + size)))
+    }
+
+    /// The positions of the next head that start at `start`, as many as this block has.
+    pub fn in_next_head(&self, start: usize) -> Self {
+        Self { head: self.head + 1, ..self.with(start..start + self.rows.len()) }
+    }
+
+    /// Where the block's rows would lie in a tensor that starts at `data`.
+    fn addresses<T>(&self, data: *const T, layout: &Layout) -> Rows {
+        let (size, strides) = (size_of::<T>(), layout.strides());
+        Rows {
+            first: data.wrapping_add(place(layout, self.first())).cast(),
+            step: strides[2].wrapping_mul(size as isize),
+            len: if strides[3] == 1 { layout.sizes()[3] * size } else { 0 },
+            count: self.rows.len(),
+        }
+    }
+
+    fn first(&self) -> [usize; 3] {
+        [self.batch, self.head, self.rows.start]
+    }
 }
 
 /// An operand.
@@ -24,9 +68,14 @@ impl<'a, T: Working> Heads<'a, T> {
         Elements::new(cpu, view).map(Self)
     }
 
-    /// Some positions of one head.
-    pub fn rows(&self, batch: usize, head: usize, rows: &Range<usize>) -> Matrix<'_, T> {
-        self.matrix([batch, head, rows.start], 2, rows.len())
+    /// A block, where it lies.
+    pub fn rows(&self, block: &Block) -> Matrix<'_, T> {
+        self.matrix(block.first(), 2, block.rows.len())
+    }
+
+    /// What to fetch for a block, which need not exist.
+    pub fn addresses(&self, block: &Block) -> Rows {
+        block.addresses(self.0.data().as_ptr(), &self.0.layout)
     }
 
     /// One position of some heads.
@@ -41,47 +90,89 @@ impl<'a, T: Working> Heads<'a, T> {
         Matrix::new(self.0.data(), start, [count, sizes[3]], [strides[axis], strides[3]])
     }
 
-    /// Fills `to` with a column for each of up to [`BLOCK`] positions, and zeros past them.
-    pub fn transpose_block(&self, batch: usize, head: usize, rows: &Range<usize>, to: &mut [T]) {
-        if rows.len() < BLOCK {
-            to.fill(T::zero());
+    /// Copies a block times `factor` to rows that are [`stride`] apart, padded with zeros.
+    #[inline(never)]
+    pub fn copy(&self, block: &Block, factor: T, to: &mut [T]) {
+        let (data, layout, count) = (self.0.data(), &self.0.layout, block.rows.len());
+        let (width, steps) = (layout.sizes()[3], [layout.strides()[2], layout.strides()[3]]);
+        let (start, stride) = (place(layout, block.first()), stride(width));
+        let (to, rest) = to.split_at_mut(count * stride);
+        rest[..(count.next_multiple_of(ROW_STEP) - count) * stride].fill(T::zero());
+        let row = |row: usize| start.wrapping_add_signed(steps[0].wrapping_mul(row as isize));
+        let whole = if steps[1] == 1 { width / panel() * panel() } else { 0 };
+        if whole > 0 {
+            dispatch!(simd => for (i, to) in to.chunks_exact_mut(stride).enumerate() {
+                scale_into(simd, &data[row(i)..][..whole], factor, &mut to[..whole]);
+            });
         }
-        let to = MatrixMut::new(to, [self.0.layout.sizes()[3], rows.len()], BLOCK);
-        T::copy_matrix(self.rows(batch, head, rows).transposed(), to);
+        for (i, to) in to.chunks_exact_mut(stride).enumerate().filter(|_| whole < width) {
+            for (column, to) in to[..width].iter_mut().enumerate().skip(whole) {
+                *to = data[row(i).wrapping_add_signed(column as isize * steps[1])] * factor;
+            }
+            to[width..].fill(T::zero());
+        }
     }
 }
 
-/// A result with no gaps, whose rows are runs. Each task writes rows of its own.
+#[inline(always)]
+fn scale_into<S: Simd, T: Working>(simd: S, from: &[T], factor: T, to: &mut [T]) {
+    let len = T::Vector::<S>::LEN;
+    for (from, to) in from.chunks_exact(len).zip(to.chunks_exact_mut(len)) {
+        store::<S, T>(load::<S, T>(simd, from, 0) * factor, to, 0);
+    }
+}
+
+/// Turns `count` rows that [`Heads::copy`] wrote into the columns of a panel, with zeros past them.
+pub fn transpose<T: Working>(rows: &[T], count: usize, width: usize, to: &mut [T]) {
+    if count < panel() {
+        to[..width * panel()].fill(T::zero());
+    }
+    let from = Matrix::new(rows, 0, [width, count], [1, stride(width) as isize]);
+    T::copy_matrix(from, MatrixMut::new(to, [width, count], panel()));
+}
+
+/// A result whose rows are runs that do not overlap. Each task writes rows of its own.
 pub struct HeadsMut<'a, T> {
-    data: Disjoint<'a, T>,
-    layout: Layout,
+    pub data: &'a Disjoint<'a, T>,
+    pub layout: Layout,
 }
 
 impl<'a, T: Working> HeadsMut<'a, T> {
-    pub fn new(data: &'a mut [T], layout: Layout) -> Self {
-        Self { data: Disjoint::new(data), layout }
-    }
-
-    /// Sets the row at `index` to `values` times `factor`.
+    /// Sets each row of a block to its factor times a row of `from`, where they are `stride` apart,
+    /// or adds that to it. Says whether those products are finite.
     ///
     /// # Safety
-    /// No other task may use that row.
-    #[inline(always)]
-    pub unsafe fn write(&self, index: [usize; 3], values: &[T], factor: T) {
-        // SAFETY: the caller's promise.
-        let row = unsafe { self.part(index, 0..values.len()) };
-        row.iter_mut().zip(values).for_each(|(to, &value)| *to = value * factor);
+    /// No other task may use the block.
+    #[inline(never)]
+    pub unsafe fn write(
+        &self,
+        block: &Block,
+        (from, stride): (&[T], usize),
+        factors: &[T],
+        add: bool,
+    ) -> bool {
+        let (width, step) = (self.layout.sizes()[3], self.layout.strides()[2] as usize);
+        let (start, mut finite) = (place(&self.layout, block.first()), true);
+        let count = if width == 0 { 0 } else { block.rows.len() };
+        dispatch!(simd => for (i, &factor) in factors[..count].iter().enumerate() {
+            // SAFETY: the row is in the block, which the caller has alone.
+            let to = unsafe { self.data.slice(start + i * step..start + i * step + width) };
+            finite &= write_row(simd, &from[i * stride..][..width], factor, to, add);
+        });
+        finite
+    }
+
+    /// What to fetch for a block, which need not exist.
+    pub fn addresses(&self, block: &Block) -> Rows {
+        // SAFETY: the slice has no elements.
+        block.addresses(unsafe { self.data.slice(0..0) }.as_ptr(), &self.layout)
     }
 
     /// Some columns of the row at `index`.
     ///
     /// # Safety
     /// Nothing else may use them while the result lives.
-    #[inline(always)]
     pub unsafe fn part(&self, index: [usize; 3], columns: Range<usize>) -> &'a mut [T] {
-        if columns.is_empty() {
-            return &mut [];
-        }
         assert!(columns.end <= self.layout.sizes()[3]);
         let start = place(&self.layout, index);
         // SAFETY: rows do not overlap, and the caller has these columns alone.
@@ -89,59 +180,20 @@ impl<'a, T: Working> HeadsMut<'a, T> {
     }
 }
 
-/// How weights multiply rows.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Products {
-    Fast,
-    /// A row whose weight is zero is not read.
-    SkippingZeros,
-}
-
-impl Products {
-    /// Runs `attempt`, which says whether its result is finite, and if not runs it with more care.
-    pub fn attempt(mut attempt: impl FnMut(Self) -> Result<bool>) -> Result<()> {
-        if !attempt(Self::Fast)? {
-            attempt(Self::SkippingZeros)?;
-        }
-        Ok(())
+#[inline(always)]
+fn write_row<S: Simd, T: Working>(simd: S, from: &[T], factor: T, to: &mut [T], add: bool) -> bool {
+    let (len, mut finite) = (T::Vector::<S>::LEN, true);
+    let (mut from, mut to) = (from.chunks_exact(len), to.chunks_exact_mut(len));
+    let mut lanes = T::Vector::<S>::splat(simd, T::zero()).is_finite();
+    for (from, to) in (&mut from).zip(&mut to) {
+        let value = load::<S, T>(simd, from, 0) * factor;
+        lanes &= value.is_finite();
+        store::<S, T>(if add { value + load::<S, T>(simd, to, 0) } else { value }, to, 0);
     }
-
-    /// Sets the dense `sums` to `start + weights * rows`, a product of these `[m, k, n]`.
-    pub fn weigh<T: Working>(
-        self,
-        [m, k, n]: [usize; 3],
-        weights: Matrix<'_, T>,
-        rows: Matrix<'_, T>,
-        sums: &mut [T],
-        start: Start<'_, T>,
-    ) -> Result<()> {
-        if self == Self::Fast {
-            return multiply(weights, rows, MatrixMut::dense(sums, m, n), start);
-        }
-        for (i, sums) in sums.chunks_exact_mut(n.max(1)).take(m).enumerate() {
-            if let Start::Zero = start {
-                sums.fill(T::zero());
-            }
-            for (j, weight) in (0..k).map(|j| (j, weights.at(i, j))).filter(|(_, w)| !w.is_zero()) {
-                sums.iter_mut().enumerate().for_each(|(c, sum)| *sum += weight * rows.at(j, c));
-            }
-        }
-        Ok(())
+    for (&from, to) in from.remainder().iter().zip(to.into_remainder()) {
+        let value = from * factor;
+        finite &= value.is_finite();
+        *to = if add { value + *to } else { value };
     }
-}
-
-pub fn all_finite<T: Working>(values: &[T]) -> bool {
-    dispatch!(_ => {
-        let mut spoiled = 0u32;
-        for value in values {
-            spoiled |= u32::from(!value.is_finite());
-        }
-        spoiled == 0
-    })
-}
-
-pub fn scale<T: Working>(values: &mut [T], factor: T) {
-    dispatch!(_ => for value in values {
-        *value *= factor;
-    });
+    finite & lanes.all_true()
 }

@@ -2,18 +2,18 @@
 
 use std::ops::Range;
 
-use super::heads::place;
+use super::heads::{Block, place};
 use crate::cpu::Cpu;
 use crate::cpu::working::{Elements, Working};
 use crate::traits::Attention;
 use crate::{Layout, Result, View};
 
-/// Some queries of one head.
-#[derive(Clone)]
-pub struct Block {
-    pub batch: usize,
-    pub head: usize,
-    pub queries: Range<usize>,
+/// The keys that some queries may see.
+pub struct Visible {
+    /// From the first to the last of them, which leaves out the padding at either end.
+    pub keys: Range<usize>,
+    /// Whether the key mask hides any in between.
+    gaps: bool,
 }
 
 /// The masks of an attention. Those of pairs have the sizes of the scores.
@@ -40,16 +40,22 @@ impl<'a, T: Working> Masks<'a, T> {
         Ok(Self { diagonal: attention.diagonal(), len: sizes.keys, keys: keys?, pairs, bias })
     }
 
-    /// The keys that queries up to `last` may see, without the padding at either end.
-    pub fn reach(&self, batch: usize, last: usize) -> Range<usize> {
-        let mut keys = 0..(last + 1).saturating_add_signed(self.diagonal).min(self.len);
-        while !keys.is_empty() && !self.has_key(batch, keys.end - 1) {
+    pub fn visible(&self, queries: &Block) -> Visible {
+        let mut keys = self.within_reach(queries, &(0..self.len));
+        let hidden = |key: usize| !self.has_key(queries.batch, key);
+        while !keys.is_empty() && hidden(keys.end - 1) {
             keys.end -= 1;
         }
-        while !keys.is_empty() && !self.has_key(batch, keys.start) {
+        while !keys.is_empty() && hidden(keys.start) {
             keys.start += 1;
         }
-        keys
+        Visible { gaps: self.keys.is_some() && keys.clone().any(hidden), keys }
+    }
+
+    /// The first of `keys`, up to the last that the causal mask leaves to any of the queries.
+    pub fn within_reach(&self, queries: &Block, keys: &Range<usize>) -> Range<usize> {
+        keys.start
+            ..queries.rows.end.saturating_add_signed(self.diagonal).clamp(keys.start, keys.end)
     }
 
     #[inline]
@@ -59,10 +65,17 @@ impl<'a, T: Working> Masks<'a, T> {
 
     /// Adds the bias, and sets hidden scores to minus infinity. `scores` has a row of `width` for
     /// each key, which starts with the block's queries.
-    pub fn apply(&self, block: &Block, keys: &Range<usize>, scores: &mut [T], width: usize) {
-        let Block { batch, head, ref queries } = *block;
+    pub fn apply(
+        &self,
+        block: &Block,
+        visible: &Visible,
+        keys: &Range<usize>,
+        scores: &mut [T],
+        width: usize,
+    ) {
+        let Block { batch, head, rows: ref queries } = *block;
         let hidden = T::neg_infinity();
-        let others = self.keys.is_some() || self.pairs.is_some() || self.bias.is_some();
+        let others = visible.gaps || self.pairs.is_some() || self.bias.is_some();
         let seen_by_all = (queries.start + 1).saturating_add_signed(self.diagonal);
         let skipped = if others { 0 } else { seen_by_all.saturating_sub(keys.start) };
         let bias = self.bias.as_ref().map(|bias| (bias.data(), &bias.layout));

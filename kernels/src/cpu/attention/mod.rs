@@ -1,33 +1,34 @@
 //! Fused attention on the CPU.
 //!
-//! A block of queries meets a tile of keys at a time. A tile of scores has a row for each key, so
-//! a vector holds one score of each of several queries and the softmax needs no sums across lanes.
+//! A panel of queries meets a tile of keys at a time. Their scores have a row for each key, so a
+//! vector holds one score of each of several queries and the softmax needs no sums across lanes.
+//! A panel is as narrow as a register tile, and so wastes little on the diagonal of a causal mask.
 //!
 //! A hidden key has weight zero, but zero times NaN is NaN. So a task whose result is not finite
 //! runs again with products that skip zero weights, and clean inputs pay only for that check.
 
+mod ahead;
 mod backward;
 mod few;
 mod forward;
 mod heads;
 mod masks;
+mod product;
 mod softmax;
 
 use self::heads::{Heads, HeadsMut};
 use self::masks::Masks;
 use super::Cpu;
-use super::parallel::{self, GRAIN};
+use super::parallel::{self, Disjoint, GRAIN};
 use super::working::Working;
 use crate::traits::{
     Attention, AttentionGradients, AttentionKernel, AttentionSaved, AttentionSizes, MemoryKernel,
 };
 use crate::{Buffer, DType, Result, View};
 
-/// The queries in a block. Narrow blocks waste little on the diagonal of a causal mask.
-const BLOCK: usize = 32;
 /// The keys in a tile, whose scores then fit the first-level cache.
 const TILE: usize = 128;
-/// Up to this many queries are faster one at a time than as a block that is mostly empty.
+/// Up to this many queries are faster one at a time than as a panel that is mostly empty.
 const FEW: usize = 4;
 
 impl AttentionKernel for Cpu {
@@ -50,10 +51,7 @@ impl AttentionKernel for Cpu {
         of_scores: bool,
     ) -> Result<AttentionGradients> {
         attention.check_saved(saved, upstream)?;
-        match attention.dtype() {
-            DType::F64 => backward::gradients::<f64>(self, attention, saved, upstream, of_scores),
-            _ => backward::gradients::<f32>(self, attention, saved, upstream, of_scores),
-        }
+        backward::gradients(self, attention, saved, upstream, of_scores)
     }
 }
 
@@ -67,12 +65,14 @@ fn attend<T: Working>(
     let mut statistics = statistics.transpose()?;
     if !result.is_empty() {
         let problem = Problem::<T>::new(cpu, attention)?;
-        let out = HeadsMut::new(result.host_mut()?, attention.result);
-        match &mut statistics {
-            None if problem.sizes.queries <= FEW => few::attend(&problem, &out)?,
-            kept => {
-                forward::attend(&problem, &out, kept.as_mut().map(Buffer::host_mut).transpose()?)?
-            }
+        let data = &Disjoint::new(result.host_mut()?);
+        let out = HeadsMut { data, layout: attention.result };
+        if for_gradient || problem.sizes.queries > FEW || !few::attend(&problem, &out)? {
+            forward::attend(
+                &problem,
+                &out,
+                statistics.as_mut().map(Buffer::host_mut).transpose()?,
+            )?;
         }
     }
     Ok((cpu.rounded(result, attention.dtype())?, statistics))

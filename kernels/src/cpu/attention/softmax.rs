@@ -2,94 +2,123 @@
 
 use fearless_simd::prelude::*;
 
-use super::BLOCK;
-use crate::cpu::working::Working;
+use super::product::{WIDEST_PANEL, panel, stride};
+use crate::cpu::working::{Working, load, store};
 
-/// The softmax of a block of queries over the keys seen so far.
-pub struct Running<T> {
-    largest: [T; BLOCK],
-    sums: [T; BLOCK],
+/// One number for each query of a panel.
+type PerQuery<T> = [T; WIDEST_PANEL];
+
+/// The softmax of a panel of queries over the keys seen so far.
+pub struct Running<'a, T> {
+    /// Each query's largest score, which starts as minus infinity.
+    pub largest: &'a mut [T],
+    /// The sum of each query's weights, which starts as zero.
+    pub totals: &'a mut [T],
 }
 
-impl<T: Working> Running<T> {
-    pub fn new() -> Self {
-        Self { largest: [T::neg_infinity(); BLOCK], sums: [T::zero(); BLOCK] }
-    }
-
+impl<T: Working> Running<'_, T> {
     /// Turns a tile of scores into weights that are not yet divided by their sum. Returns the
     /// factors that bring each query's earlier weights to the same scale.
-    pub fn absorb(&mut self, scores: &mut [T]) -> [T; BLOCK] {
-        dispatch!(simd => self.absorb_with(simd, scores.as_chunks_mut().0))
+    #[inline(never)]
+    pub fn absorb(&mut self, scores: &mut [T]) -> PerQuery<T> {
+        dispatch!(simd => self.absorb_with(simd, scores))
     }
 
     #[inline(always)]
-    fn absorb_with<S: Simd>(&mut self, simd: S, scores: &mut [[T; BLOCK]]) -> [T; BLOCK] {
-        let (len, mut factors) = (T::Vector::<S>::LEN, [T::zero(); BLOCK]);
-        let mut largest = self.largest;
-        for row in &*scores {
-            for at in (0..BLOCK / len).map(|vector| vector * len) {
-                store::<S, T>(load(simd, row, at).max(load(simd, &largest, at)), &mut largest, at);
+    fn absorb_with<S: Simd>(&mut self, simd: S, scores: &mut [T]) -> PerQuery<T> {
+        let (len, panel) = (T::Vector::<S>::LEN, self.totals.len());
+        let (zero, mut factors) = (T::Vector::<S>::splat(simd, T::zero()), [T::zero(); _]);
+        for at in (0..panel / len).map(|vector| vector * len) {
+            let before = load::<S, T>(simd, self.largest, at);
+            // Two maxima take turns, so that neither waits for its last step.
+            let (mut largest, mut other) = (before, before);
+            for row in scores.chunks_exact(panel) {
+                (largest, other) = (other, load::<S, T>(simd, row, at).max(largest));
             }
-        }
-        for at in (0..BLOCK / len).map(|vector| vector * len) {
-            let (shift, mut sum) = (load(simd, &largest, at), T::Vector::splat(simd, T::zero()));
-            let shift = shift.simd_eq(T::Vector::splat(simd, T::neg_infinity())).select(sum, shift);
-            for row in &mut *scores {
-                let weight = T::exp_non_positive::<S>(load(simd, row, at) - shift);
+            largest = largest.max(other);
+            let shift = largest.simd_eq(zero + T::neg_infinity()).select(zero, largest);
+            let mut sum = zero;
+            for row in scores.chunks_exact_mut(panel) {
+                let weight = T::exp_non_positive::<S>(load::<S, T>(simd, row, at) - shift);
                 sum += weight;
                 store::<S, T>(weight, row, at);
             }
-            let factor = T::exp_non_positive::<S>(load(simd, &self.largest, at) - shift);
-            store::<S, T>(load(simd, &self.sums, at) * factor + sum, &mut self.sums, at);
+            let factor = T::exp_non_positive::<S>(before - shift);
+            store::<S, T>(load::<S, T>(simd, self.totals, at) * factor + sum, self.totals, at);
+            store::<S, T>(largest, self.largest, at);
             store::<S, T>(factor, &mut factors, at);
         }
-        self.largest = largest;
         factors
     }
 
     /// What was subtracted from a query's scores, and what its weights are to be multiplied by.
     #[inline]
     pub fn statistics(&self, query: usize) -> [T; 2] {
-        let sum = self.sums[query];
+        let sum = self.totals[query];
         if sum.is_zero() { [sum; 2] } else { [self.largest[query], sum.recip()] }
     }
 }
 
-/// What the gradient needs to know of each query of a block.
+/// What the gradient needs to know of each query of a panel.
 pub struct Finished<T> {
-    pub shifts: [T; BLOCK],
-    pub factors: [T; BLOCK],
+    shifts: PerQuery<T>,
+    factors: PerQuery<T>,
     /// The mean of the gradients of the query's weights, under those weights.
-    pub means: [T; BLOCK],
+    means: PerQuery<T>,
 }
 
 impl<T: Working> Finished<T> {
-    /// Turns scores into weights, and the weights' gradients into those of the scores.
-    pub fn differentiate(&self, scores: &mut [T], gradients: &mut [T]) {
-        dispatch!(simd => {
-            self.differentiate_with(simd, scores.as_chunks_mut().0, gradients.as_chunks_mut().0)
+    /// Takes each query's [statistics](Running::statistics), and padded rows of this `width` of
+    /// the result and of its gradient.
+    pub fn new(statistics: &[[T; 2]], [result, upstream]: [&[T]; 2], width: usize) -> Self {
+        let [mut shifts, mut factors, mut means] = [[T::zero(); WIDEST_PANEL]; 3];
+        let (stride, width) = (stride(width), width.next_multiple_of(panel()));
+        dispatch!(simd => for (i, &found) in statistics.iter().enumerate() {
+            [shifts[i], factors[i]] = found;
+            means[i] = dot(simd, &result[i * stride..][..width], &upstream[i * stride..][..width]);
         });
+        Self { shifts, factors, means }
+    }
+
+    /// Turns scores into weights, and the weights' gradients into those of the scores.
+    #[inline(never)]
+    pub fn differentiate(&self, scores: &mut [T], gradients: &mut [T]) {
+        let panel = panel();
+        dispatch!(simd => self.differentiate_with(simd, panel, scores, gradients));
     }
 
     #[inline(always)]
     fn differentiate_with<S: Simd>(
         &self,
         simd: S,
-        scores: &mut [[T; BLOCK]],
-        gradients: &mut [[T; BLOCK]],
+        panel: usize,
+        scores: &mut [T],
+        gradients: &mut [T],
     ) {
         let (len, zero) = (T::Vector::<S>::LEN, T::Vector::<S>::splat(simd, T::zero()));
-        for at in (0..BLOCK / len).map(|vector| vector * len) {
-            let (shift, factor) = (load(simd, &self.shifts, at), load(simd, &self.factors, at));
-            let mean = load(simd, &self.means, at);
-            for (scores, gradients) in scores.iter_mut().zip(&mut *gradients) {
-                let weight = T::exp_non_positive::<S>(load(simd, scores, at) - shift) * factor;
-                let gradient = weight * (load(simd, gradients, at) - mean);
+        for at in (0..panel / len).map(|vector| vector * len) {
+            let shift = load::<S, T>(simd, &self.shifts, at);
+            let factor = load::<S, T>(simd, &self.factors, at);
+            let mean = load::<S, T>(simd, &self.means, at);
+            let rows = scores.chunks_exact_mut(panel).zip(gradients.chunks_exact_mut(panel));
+            for (scores, gradients) in rows {
+                let score = load::<S, T>(simd, scores, at);
+                let weight = T::exp_non_positive::<S>(score - shift) * factor;
+                let gradient = weight * (load::<S, T>(simd, gradients, at) - mean);
                 store::<S, T>(weight, scores, at);
                 store::<S, T>(weight.simd_eq(zero).select(zero, gradient), gradients, at);
             }
         }
     }
+}
+
+#[inline(always)]
+fn dot<S: Simd, T: Working>(simd: S, first: &[T], second: &[T]) -> T {
+    let (len, mut sum) = (T::Vector::<S>::LEN, T::Vector::<S>::splat(simd, T::zero()));
+    for (first, second) in first.chunks_exact(len).zip(second.chunks_exact(len)) {
+        sum = load::<S, T>(simd, first, 0).mul_add(load::<S, T>(simd, second, 0), sum);
+    }
+    sum.reduce_sum()
 }
 
 /// Turns one query's scores, in whole vectors, into weights that are not yet divided by their sum.
@@ -116,14 +145,4 @@ fn exponentiate<S: Simd, T: Working>(simd: S, scores: &mut [T]) -> T {
         weight.store_slice(part);
     }
     sum.reduce_sum()
-}
-
-#[inline(always)]
-fn load<S: Simd, T: Working>(simd: S, from: &[T], at: usize) -> T::Vector<S> {
-    T::Vector::from_slice(simd, &from[at..at + T::Vector::<S>::LEN])
-}
-
-#[inline(always)]
-fn store<S: Simd, T: Working>(vector: T::Vector<S>, to: &mut [T], at: usize) {
-    vector.store_slice(&mut to[at..at + T::Vector::<S>::LEN]);
 }

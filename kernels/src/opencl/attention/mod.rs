@@ -58,9 +58,8 @@ impl AttentionKernel for OpenCl {
             }
             Ok(buffer)
         };
-        let layouts = attention.gradient_layouts()?;
-        let [queries, keys, values] = layouts.each_ref().map(|layout| allocate(layout, idle));
-        let operands = [queries?, keys?, values?];
+        let (layouts, len) = attention.gradient_layouts()?;
+        let operands = allocate(&Layout::dense(&[len])?, idle)?;
         let scores = of_scores.then(|| allocate(&attention.score_layout()?, true)).transpose()?;
         if !idle {
             let AttentionSizes { heads, key_heads, queries, keys, width, value_width, .. } =
@@ -69,7 +68,7 @@ impl AttentionKernel for OpenCl {
             let (upstream, means) = (Strided::of(upstream), problem.means(saved.result, upstream)?);
             let known = [saved.statistics, &means];
             let [of_queries, of_keys, of_values] =
-                [0, 1, 2].map(|i| Strided::new(&operands[i], &layouts[i]));
+                layouts.each_ref().map(|layout| Strided::new(&operands, layout));
             problem.run(
                 ["query_gradient_lanes", "query_gradient_tiles"],
                 [heads, queries, width],

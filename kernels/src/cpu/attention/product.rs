@@ -1,0 +1,167 @@
+//! Products of the small matrices in a task's working memory.
+//!
+//! These are padded to whole register tiles and already lie in the cache. So their products do
+//! without the packing, the ragged edges and the setup of general ones, which would take about as
+//! long as the arithmetic.
+
+use fearless_simd::prelude::*;
+
+use super::ahead::Ahead;
+use crate::cpu::working::Working;
+
+/// A product is computed for its rows up to a multiple of this.
+pub const ROW_STEP: usize = 4;
+/// The most that [`panel`] can be.
+pub const WIDEST_PANEL: usize = 32;
+/// The vectors across a tile. Arm needs more sums under way to keep its multipliers busy.
+const VECTORS: usize = if cfg!(target_arch = "aarch64") { 4 } else { 2 };
+/// The elements of `f32` in a cache line.
+const LINE: usize = 16;
+
+/// A product is computed for its columns up to a multiple of this. It is also the number of queries
+/// that are taken together.
+pub fn panel() -> usize {
+    fn tile<S: Simd>(_: S) -> usize {
+        VECTORS * S::f32s::LEN
+    }
+    dispatch!(simd => tile(simd)).max(LINE)
+}
+
+/// The distance between rows of this width. An odd number of lines spreads them over the cache.
+pub fn stride(width: usize) -> usize {
+    width.div_ceil(panel()).saturating_mul(panel()) | LINE
+}
+
+/// The left side of a product: its elements, and the strides of its rows and of its terms.
+pub type Left<'a, T> = (&'a [T], [usize; 2]);
+
+/// How a product is computed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Products {
+    Fast,
+    /// A row of the right side whose factor is zero is not read.
+    SkippingZeros,
+}
+
+impl Products {
+    /// Runs `attempt`, which says whether its result is finite, and if not runs it with more care.
+    pub fn attempt(attempt: &mut dyn FnMut(Self) -> bool) {
+        if !attempt(Self::Fast) {
+            attempt(Self::SkippingZeros);
+        }
+    }
+
+    /// Sets `out` to `left * right`, a product of these `[m, k, n]`, or adds that to it. `right`
+    /// and `out` come with the distances between their rows.
+    ///
+    /// # Panics
+    /// If a matrix lacks room for its padding.
+    #[inline(never)]
+    pub fn multiply<T: Working>(
+        self,
+        [m, k, n]: [usize; 3],
+        (left, [row_stride, term_stride]): Left<'_, T>,
+        (right, right_stride): (&[T], usize),
+        (out, out_stride): (&mut [T], usize),
+        add: bool,
+        ahead: &mut Ahead,
+    ) {
+        if m == 0 || n == 0 {
+            return;
+        }
+        let (m, n) = (m.next_multiple_of(ROW_STEP), n.next_multiple_of(panel()));
+        let last = |count: usize, stride: usize| (count as u128 - 1) * stride as u128;
+        assert!(last(m, out_stride) + n as u128 <= out.len() as u128);
+        assert!(k == 0 || last(k, right_stride) + n as u128 <= right.len() as u128);
+        assert!(k == 0 || last(m, row_stride) + last(k, term_stride) < left.len() as u128);
+        if self == Self::SkippingZeros {
+            for (i, j) in (0..m).flat_map(|i| (0..n).map(move |j| (i, j))) {
+                let factors = (0..k).map(|term| (term, left[i * row_stride + term * term_stride]));
+                let sum = (factors.filter(|(_, factor)| !factor.is_zero()))
+                    .fold(T::zero(), |sum, (term, x)| sum + x * right[term * right_stride + j]);
+                let out = &mut out[i * out_stride + j];
+                *out = if add { *out + sum } else { sum };
+            }
+            return;
+        }
+        let (left, right, out) = (left.as_ptr(), right.as_ptr(), out.as_mut_ptr());
+        let strides = [row_stride, term_stride, right_stride, out_stride];
+        // SAFETY: the assertions cover every element of the padded product.
+        dispatch!(simd => unsafe { tiles(simd, [m, k, n], [left, right], out, strides, add, ahead) });
+    }
+}
+
+/// Covers the product with tiles of six rows, and with up to two of four.
+#[inline(always)]
+unsafe fn tiles<S: Simd, T: Working>(
+    simd: S,
+    [m, k, n]: [usize; 3],
+    [left, right]: [*const T; 2],
+    out: *mut T,
+    strides: [usize; 4],
+    add: bool,
+    ahead: &mut Ahead,
+) {
+    let mut column = 0;
+    while column < n {
+        let mut row = 0;
+        while row < m {
+            ahead.advance(1 + k / 32);
+            let sides = [left.wrapping_add(row * strides[0]), right.wrapping_add(column)];
+            let out = out.wrapping_add(row * strides[3] + column);
+            // SAFETY: `m` is a multiple of 4 and `n` of a tile's width, so the tile is inside.
+            row += unsafe {
+                match m - row {
+                    4 | 8 => tile::<S, T, 4>(simd, k, sides, out, strides, add),
+                    _ => tile::<S, T, 6>(simd, k, sides, out, strides, add),
+                }
+            };
+        }
+        column += VECTORS * T::Vector::<S>::LEN;
+    }
+}
+
+/// Computes `R` rows of a tile's width, and returns `R`.
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
+unsafe fn tile<S: Simd, T: Working, const R: usize>(
+    simd: S,
+    depth: usize,
+    [left, mut right]: [*const T; 2],
+    mut out: *mut T,
+    [row_stride, term_stride, right_stride, out_stride]: [usize; 4],
+    add: bool,
+) -> usize {
+    let (len, zero) = (T::Vector::<S>::LEN, T::Vector::<S>::splat(simd, T::zero()));
+    let mut sums = [[zero; VECTORS]; R];
+    let (mut rows, mut term) = ([left; R], 0usize);
+    for row in 1..R {
+        rows[row] = rows[row - 1].wrapping_add(row_stride);
+    }
+    for _ in 0..depth {
+        let mut factors = [zero; VECTORS];
+        for vector in 0..VECTORS {
+            // SAFETY: the right side has a tile's width for each term.
+            factors[vector] =
+                T::Vector::load_array(simd, unsafe { *right.add(vector * len).cast() });
+        }
+        for row in 0..R {
+            // SAFETY: the left side has each of the tile's rows at each term.
+            let element = T::Vector::<S>::splat(simd, unsafe { *rows[row].add(term) });
+            for vector in 0..VECTORS {
+                sums[row][vector] = element.mul_add(factors[vector], sums[row][vector]);
+            }
+        }
+        (term, right) = (term.wrapping_add(term_stride), right.wrapping_add(right_stride));
+    }
+    for row in 0..R {
+        for vector in 0..VECTORS {
+            // SAFETY: the tile is inside the result, which is borrowed mutably.
+            let to = unsafe { &mut *out.add(vector * len).cast() };
+            let sum = sums[row][vector];
+            *to = if add { sum + T::Vector::<S>::load_array_ref(simd, to) } else { sum }.to_array();
+        }
+        out = out.wrapping_add(out_stride);
+    }
+    R
+}
