@@ -1,11 +1,13 @@
 //! Optimizer steps on the CPU, each one pass over memory.
 
-use num_traits::Float;
+use fearless_simd::prelude::*;
+use smallvec::SmallVec;
 
 use super::Cpu;
 use super::parallel::{self, Disjoint, GRAIN};
+use super::working::{MOST_LANES, Working, load, store};
 use crate::traits::{OptimizerKernel, Step, Update};
-use crate::{DType, Element, Result, Scalar};
+use crate::{DType, Result};
 
 impl OptimizerKernel for Cpu {
     fn update_weight(&self, update: &Update, step: Step<'_>) -> Result<()> {
@@ -18,126 +20,159 @@ impl OptimizerKernel for Cpu {
     }
 }
 
-fn apply<T: Element + Float>(update: &Update, step: Step<'_>) -> Result<()> {
-    let number = |x: f64| T::from_scalar(Scalar::Float(x));
-    match *update {
-        Update::Sgd { rate, momentum, nesterov, decay } => {
-            let [rate, momentum, decay] = [rate, momentum, decay].map(number);
-            if step.states.is_empty() {
-                return sweep(
-                    step,
-                    #[inline(always)]
-                    move |w, g, []| (w - rate * penalised(g, decay, w), []),
-                );
-            }
-            sweep(
-                step,
-                #[inline(always)]
-                move |w, g, [b]| {
-                    let g = penalised(g, decay, w);
-                    let b = flushed(momentum * b + g);
-                    (w - rate * if nesterov { g + momentum * b } else { b }, [b])
-                },
-            )
-        }
-        Update::Adam { rate, betas: [first, second], scale, eps, decay, shrink } => {
-            let [rate, pull, keep, add, scale, eps, decay, shrink] =
-                [rate, 1.0 - first, second, 1.0 - second, scale, eps, decay, shrink].map(number);
-            sweep(
-                step,
-                #[inline(always)]
-                move |w, g, [m, v]| {
-                    let g = penalised(g, decay, w);
-                    let (m, v) = (flushed(m + pull * (g - m)), flushed(keep * v + add * g * g));
-                    (shrink * w - rate * m / (v.sqrt() * scale + eps), [m, v])
-                },
-            )
-        }
-        Update::RmsProp { rate, alpha, eps, decay, momentum, centered } => {
-            let numbers = [rate, alpha, 1.0 - alpha, eps, decay, momentum].map(number);
-            match (centered, momentum != 0.0) {
-                (false, false) => rms_prop::<T, 1, false>(step, numbers),
-                (false, true) => rms_prop::<T, 2, false>(step, numbers),
-                (true, false) => rms_prop::<T, 2, true>(step, numbers),
-                (true, true) => rms_prop::<T, 3, true>(step, numbers),
-            }
-        }
-    }
-}
-
-fn rms_prop<T: Element + Float, const N: usize, const CENTERED: bool>(
-    step: Step<'_>,
-    numbers: [T; 6],
-) -> Result<()> {
-    let [rate, keep, add, eps, decay, momentum] = numbers;
-    sweep(
-        step,
-        #[inline(always)]
-        move |w, g, mut states: [T; N]| {
-            let g = penalised(g, decay, w);
-            states[0] = flushed(keep * states[0] + add * g * g);
-            let mut spread = states[0];
-            if let (true, [_, mean, ..]) = (CENTERED, states.as_mut_slice()) {
-                *mean = flushed(*mean + add * (g - *mean));
-                spread = spread - *mean * *mean;
-            }
-            let mut change = g / (spread.sqrt() + eps);
-            if let Some(velocity) = states.get_mut(1 + usize::from(CENTERED)) {
-                change = flushed(momentum * *velocity + change);
-                *velocity = change;
-            }
-            (w - rate * change, states)
-        },
-    )
-}
-
-/// Without a penalty, an infinite weight must not make its gradient NaN.
-#[inline(always)]
-fn penalised<T: Float>(gradient: T, decay: T, weight: T) -> T {
-    if decay == T::zero() { gradient } else { gradient + decay * weight }
-}
-
-#[inline(always)]
-fn flushed<T: Float>(state: T) -> T {
-    if state.abs() < T::min_positive_value() { T::zero() } else { state }
-}
-
-/// Replaces each weight and its `N` states with `rule(weight, gradient, states)`.
-fn sweep<T: Element, const N: usize>(
-    step: Step<'_>,
-    rule: impl Fn(T, T, [T; N]) -> (T, [T; N]) + Sync + Copy,
-) -> Result<()> {
+fn apply<T: Working>(update: &Update, step: Step<'_>) -> Result<()> {
     let gradient = step.gradient.host::<T>()?;
     let previous = step.previous.map(|buffer| buffer.host::<T>()).transpose()?;
     let states = step.states.iter_mut().map(|state| state.host_mut().map(Disjoint::new));
-    let states = states.collect::<Result<smallvec::SmallVec<[_; 3]>>>()?;
+    let states = states.collect::<Result<SmallVec<[_; 3]>>>()?;
     parallel::for_each_chunk(step.weight.host_mut::<T>()?, GRAIN / 2, |start, weight| {
         let range = start..start + weight.len();
         if let Some(previous) = previous {
             // The chunk stays in the cache, so this is no second pass over memory.
             weight.copy_from_slice(&previous[range.clone()]);
         }
-        // SAFETY: each task has its own range, of the states as of the weight.
-        let states = std::array::from_fn(|i| unsafe { states[i].slice(range.clone()) });
-        dispatch!(_ => sweep_chunk(weight, &gradient[range], states, rule));
+        let mut written = [weight, &mut [], &mut [], &mut []];
+        for (to, state) in written[1..].iter_mut().zip(&states) {
+            // SAFETY: each task has its own range, of the states as of the weight.
+            *to = unsafe { state.slice(range.clone()) };
+        }
+        sweep(update, &gradient[range], written);
     });
     Ok(())
 }
 
+/// A stretch of a weight and then of each state. Those that a rule does not keep are empty.
+type Written<'a, T> = [&'a mut [T]; 4];
+
+/// Steps the whole vectors in place, and what is left in padded copies.
+fn sweep<T: Working>(update: &Update, gradient: &[T], mut written: Written<'_, T>) {
+    let (whole, rest) = gradient.split_at(gradient.len() / MOST_LANES * MOST_LANES);
+    sweep_vectors(update, whole, written.each_mut().map(|all| &mut **all));
+    if rest.is_empty() {
+        return;
+    }
+    let ([mut last, mut padded @ ..], kept) = ([[T::zero(); MOST_LANES]; 5], 1 + update.states());
+    last[..rest.len()].copy_from_slice(rest);
+    for (padded, all) in padded.iter_mut().zip(&written).take(kept) {
+        padded[..rest.len()].copy_from_slice(&all[whole.len()..]);
+    }
+    sweep_vectors(update, &last, padded.each_mut().map(|padded| &mut padded[..]));
+    for (padded, all) in padded.iter().zip(written).take(kept) {
+        all[whole.len()..].copy_from_slice(&padded[..rest.len()]);
+    }
+}
+
+#[inline(never)]
+fn sweep_vectors<T: Working>(update: &Update, gradient: &[T], written: Written<'_, T>) {
+    dispatch!(simd => sweep_with(simd, update, gradient, written));
+}
+
 #[inline(always)]
-fn sweep_chunk<T: Copy, const N: usize>(
-    weight: &mut [T],
+fn sweep_with<S: Simd, T: Working>(
+    simd: S,
+    update: &Update,
     gradient: &[T],
-    states: [&mut [T]; N],
-    rule: impl Fn(T, T, [T; N]) -> (T, [T; N]),
+    [weight, first, second, third]: Written<'_, T>,
 ) {
-    let len = weight.len();
-    assert!(gradient.len() == len && states.iter().all(|state| state.len() == len));
-    for i in 0..len {
-        let next;
-        (weight[i], next) = rule(weight[i], gradient[i], std::array::from_fn(|s| states[s][i]));
-        for s in 0..N {
-            states[s][i] = next[s];
+    let len = T::Vector::<S>::LEN;
+    let places = (0..gradient.len() / len).map(|vector| vector * len);
+    let (Update::Sgd { decay, .. } | Update::Adam { decay, .. } | Update::RmsProp { decay, .. }) =
+        *update;
+    let decay = T::of(decay);
+    match *update {
+        Update::Sgd { rate, momentum, nesterov, .. } => {
+            let (moves, [rate, momentum]) = (momentum != 0.0, [-rate, momentum].map(T::of));
+            for at in places {
+                let [w, mut g] = penalised(simd, weight, gradient, decay, at);
+                if moves {
+                    let b = advance(simd, first, momentum, g, at);
+                    g = if nesterov { b.mul_add(momentum, g) } else { b };
+                }
+                store::<S, T>(g.mul_add(rate, w), weight, at);
+            }
+        }
+        Update::Adam { rate, betas, scale, eps, shrink, .. } => {
+            let [rate, pull, keep, add, scale, eps, shrink] =
+                [-rate, 1.0 - betas[0], betas[1], 1.0 - betas[1], scale, eps, shrink].map(T::of);
+            let (first, second) = (&mut first[..gradient.len()], &mut second[..gradient.len()]);
+            let weight = &mut weight[..gradient.len()];
+            for at in places {
+                let [w, g] = penalised(simd, weight, gradient, decay, at);
+                let m = approach(simd, first, pull, g, at);
+                let v = advance(simd, second, keep, g * add * g, at);
+                let change = m / v.sqrt().mul_add(scale, eps);
+                store::<S, T>(change.mul_add(rate, w * shrink), weight, at);
+            }
+        }
+        Update::RmsProp { rate, alpha, eps, momentum, centered, .. } => {
+            let (moves, numbers) = (momentum != 0.0, [-rate, alpha, 1.0 - alpha, eps, momentum]);
+            let [rate, keep, add, eps, momentum] = numbers.map(T::of);
+            let (mean, velocity) = if centered { (second, third) } else { (third, second) };
+            for at in places {
+                let [w, g] = penalised(simd, weight, gradient, decay, at);
+                let mut spread = advance(simd, first, keep, g * add * g, at);
+                if centered {
+                    let mean = approach(simd, mean, add, g, at);
+                    spread -= mean * mean;
+                }
+                let mut change = g / (spread.sqrt() + eps);
+                if moves {
+                    change = advance(simd, velocity, momentum, change, at);
+                }
+                store::<S, T>(change.mul_add(rate, w), weight, at);
+            }
         }
     }
+}
+
+/// A vector of weights and their gradients. Without a penalty, an infinite weight must not make
+/// its gradient NaN.
+#[inline(always)]
+fn penalised<S: Simd, T: Working>(
+    simd: S,
+    weight: &[T],
+    gradient: &[T],
+    decay: T,
+    at: usize,
+) -> [T::Vector<S>; 2] {
+    let (w, g) = (load::<S, T>(simd, weight, at), load::<S, T>(simd, gradient, at));
+    [w, if decay.is_zero() { g } else { w.mul_add(decay, g) }]
+}
+
+/// `state = keep * state + added`.
+#[inline(always)]
+fn advance<S: Simd, T: Working>(
+    simd: S,
+    state: &mut [T],
+    keep: T,
+    added: T::Vector<S>,
+    at: usize,
+) -> T::Vector<S> {
+    store_flushed::<S, T>(load::<S, T>(simd, state, at).mul_add(keep, added), state, at)
+}
+
+/// `state += pull * (goal - state)`.
+#[inline(always)]
+fn approach<S: Simd, T: Working>(
+    simd: S,
+    state: &mut [T],
+    pull: T,
+    goal: T::Vector<S>,
+    at: usize,
+) -> T::Vector<S> {
+    let before = load::<S, T>(simd, state, at);
+    store_flushed::<S, T>((goal - before).mul_add(pull, before), state, at)
+}
+
+/// Stores a state with zeros for subnormals, and returns that.
+#[inline(always)]
+fn store_flushed<S: Simd, T: Working>(
+    value: T::Vector<S>,
+    state: &mut [T],
+    at: usize,
+) -> T::Vector<S> {
+    let zero = T::Vector::<S>::splat(value.token(), T::zero());
+    let value = value.abs().simd_lt(T::min_positive_value()).select(zero, value);
+    store::<S, T>(value, state, at);
+    value
 }
