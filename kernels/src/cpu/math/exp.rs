@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use super::{at_least, at_most, polynomial, splat};
 
 /// Adding this rounds to an integer, which then lies in the low bits of the sum.
-const ROUNDER: f32 = (3 << 22) as f32;
+pub(super) const ROUNDER: f32 = (3 << 22) as f32;
 /// ln 2 in two parts. The first is short, so its product with an exponent is exact.
 pub(super) const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
 /// Below this, e^x rounds to zero.
@@ -72,7 +72,8 @@ pub(super) fn exp_of_sum<S: Simd>(x: S::f32s, low: S::f32s) -> S::f32s {
 pub(in crate::cpu) fn exp_non_positive<S: Simd>(x: S::f32s) -> S::f32s {
     let (k, r) = reduce::<S>(x);
     let power = power_of_two::<S>(k);
-    x.simd_lt(-87.0).select(splat::<S>(x, 0.0), growth::<S>(r).mul_add(power, power))
+    let kept = !x.simd_lt(-87.0).to_vector().cast_unsigned();
+    S::f32s::from_bits(growth::<S>(r).mul_add(power, power).to_bits() & kept)
 }
 
 /// e^x - 1 for |x| at most 87.
