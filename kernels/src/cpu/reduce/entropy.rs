@@ -107,17 +107,20 @@ pub fn backward<T: Real>(
         exponentiate(logits.read(block.positions, first)?, classes, block.out, &mut scales);
         let gs = upstream.read(block.rows.clone(), second)?;
         let rows = block.rows.zip(block.out.chunks_exact_mut(classes)).zip(&scales).zip(gs);
-        dispatch!(_ => for (((row, out), &(_, total)), &g) in rows {
-            let Some((class, weight)) = targets.of(row) else {
-                out.fill(T::zero());
-                continue;
-            };
-            let (own, g) = (targets.kept * weight, g / divisor);
-            let (scale, spread) = ((own + all_spread) * g / total, targets.spread * g);
-            out.iter_mut().for_each(|out| *out = *out * scale);
-            out.iter_mut().zip(smoothed).for_each(|(out, &w)| *out = *out - spread * w);
-            out[class] = out[class] - own * g;
-        });
+        dispatch_single!(
+            T,
+            for (((row, out), &(_, total)), &g) in rows {
+                let Some((class, weight)) = targets.of(row) else {
+                    out.fill(T::zero());
+                    continue;
+                };
+                let (own, g) = (targets.kept * weight, g / divisor);
+                let (scale, spread) = ((own + all_spread) * g / total, targets.spread * g);
+                out.iter_mut().for_each(|out| *out = *out * scale);
+                out.iter_mut().zip(smoothed).for_each(|(out, &w)| *out = *out - spread * w);
+                out[class] = out[class] - own * g;
+            }
+        );
         Ok(())
     })?;
     Ok(gradient)

@@ -1,8 +1,11 @@
 //! Layer norm and its relatives, forward and backward.
 
+use smallvec::SmallVec;
+
 use super::real::{Real, sum, sum_pairs};
-use super::rows::{Cut, Reader, Spare, for_each_block, whole};
+use super::rows::{BLOCK_ROWS, Cut, Reader, Spare, for_each_block, whole};
 use crate::cpu::Cpu;
+use crate::cpu::working::fetch;
 use crate::traits::{MemoryKernel, ReduceKernel, ReducePlan, RowNorm, Scaling, float_rows};
 use crate::{Buffer, Result, View};
 
@@ -10,7 +13,18 @@ use crate::{Buffer, Result, View};
 /// small beside the rows themselves.
 const ROWS_PER_SUM: usize = 16;
 
+/// How far ahead, in elements, rows are fetched. Each is read in a burst and then worked on, which
+/// the processor's own fetching does not keep up with.
+const AHEAD: usize = 2048;
+
+/// Starts to fetch what follows a row.
+#[inline(always)]
+fn fetch_after<T>(row: &[T]) {
+    fetch(row.as_ptr().wrapping_add(row.len().max(AHEAD)), row.len().min(AHEAD));
+}
+
 /// A row is normalised to `(x - mean) * scale`.
+#[derive(Clone, Copy)]
 struct Moments<T> {
     mean: T,
     scale: T,
@@ -18,17 +32,33 @@ struct Moments<T> {
     slope: T,
 }
 
-#[inline(always)]
-fn moments<T: Real>(norm: &RowNorm<'_>, row: &[T]) -> Moments<T> {
-    let (count, eps) = (T::of(row.len() as f64), T::of(norm.eps));
-    let mean = if norm.scaling == Scaling::Standard { sum(row) / count } else { T::zero() };
-    let squares = sum_pairs(row, row, |x, _| (x - mean) * (x - mean));
-    let (divisor, slope) = match norm.scaling {
-        Scaling::Length if squares.sqrt() < eps => (eps, T::zero()),
-        Scaling::Length => (squares.sqrt(), T::one()),
-        _ => ((squares / count + eps).sqrt(), count.recip()),
-    };
-    Moments { mean, scale: divisor.recip(), slope }
+/// Those of each row of a block.
+type PerRow<T> = SmallVec<[Moments<T>; BLOCK_ROWS]>;
+
+/// Each step goes over all rows, so that none waits for the divisions of the step before.
+#[inline(never)]
+fn find_moments<T: Real>(norm: &RowNorm<'_>, block: &[T], found: &mut PerRow<T>) {
+    let (count, eps, zero) = (T::of(norm.len as f64), T::of(norm.eps), T::zero());
+    found.resize(block.len() / norm.len, Moments { mean: zero, scale: zero, slope: count.recip() });
+    let found = &mut found[..];
+    dispatch!(for T, _ => {
+        if norm.scaling == Scaling::Standard {
+            for (moments, row) in found.iter_mut().zip(block.chunks_exact(norm.len)) {
+                moments.mean = sum(row) / count;
+            }
+        }
+        for (moments, row) in found.iter_mut().zip(block.chunks_exact(norm.len)) {
+            fetch_after(row);
+            let mean = moments.mean;
+            let squares = sum_pairs(row, row, |x, _| (x - mean) * (x - mean));
+            let (divisor, slope) = match norm.scaling {
+                Scaling::Length if squares.sqrt() < eps => (eps, zero),
+                Scaling::Length => (squares.sqrt(), T::one()),
+                _ => ((squares / count + eps).sqrt(), moments.slope),
+            };
+            *moments = Moments { mean, scale: divisor.recip(), slope };
+        }
+    });
 }
 
 pub fn forward<T: Real>(cpu: &Cpu, norm: &RowNorm<'_>) -> Result<Buffer> {
@@ -40,12 +70,18 @@ pub fn forward<T: Real>(cpu: &Cpu, norm: &RowNorm<'_>) -> Result<Buffer> {
     let bias = whole(norm.bias, T::neg_zero(), len, second)?;
     for_each_block::<T>(Cut::new(rows, len), Some(&mut result), (&mut [], 0), &|block| {
         let xs = source.read(block.positions, &mut block.spares[0])?;
-        dispatch!(_ => for (out, row) in block.out.chunks_exact_mut(len).zip(xs.chunks_exact(len)) {
-            let Moments { mean, scale, .. } = moments(norm, row);
-            for (((out, &x), &w), &b) in out.iter_mut().zip(row).zip(weight).zip(bias) {
-                *out = (x - mean) * scale * w + b;
+        let mut moments = PerRow::new();
+        find_moments(norm, xs, &mut moments);
+        let rows = block.out.chunks_exact_mut(len).zip(xs.chunks_exact(len));
+        dispatch_single!(
+            T,
+            for ((out, row), &Moments { mean, scale, .. }) in rows.zip(&moments) {
+                fetch_after(out);
+                for (((out, &x), &w), &b) in out.iter_mut().zip(row).zip(weight).zip(bias) {
+                    *out = (x - mean) * scale * w + b;
+                }
             }
-        });
+        );
         Ok(())
     })?;
     Ok(result)
@@ -80,20 +116,28 @@ pub fn backward<T: Real>(
             block.side.fill(T::zero());
         }
         let (of_weight, of_bias) = block.side.split_at_mut(width / 2);
+        let mut moments = PerRow::new();
+        find_moments(norm, xs, &mut moments);
         let rows =
             block.out.chunks_exact_mut(len).zip(xs.chunks_exact(len)).zip(gs.chunks_exact(len));
-        dispatch!(_ => for ((out, row), gs) in rows {
-            let Moments { mean, scale, slope } = moments(norm, row);
-            for (((w, b), &x), &g) in of_weight.iter_mut().zip(&mut *of_bias).zip(row).zip(gs) {
-                (*w, *b) = (*w + g * ((x - mean) * scale), *b + g);
+        dispatch_single!(
+            T,
+            for (((out, row), gs), &moments) in rows.zip(&moments) {
+                let Moments { mean, scale, slope } = moments;
+                fetch_after(gs);
+                for (((w, b), &x), &g) in of_weight.iter_mut().zip(&mut *of_bias).zip(row).zip(gs) {
+                    (*w, *b) = (*w + g * ((x - mean) * scale), *b + g);
+                }
+                out.iter_mut().zip(gs).zip(weight).for_each(|((out, &g), &w)| *out = g * w);
+                fetch_after(out);
+                let drift =
+                    if norm.scaling == Scaling::Standard { sum(out) * slope } else { T::zero() };
+                let stretch = sum_pairs(out, row, |g, x| g * ((x - mean) * scale)) * slope;
+                for (out, &x) in out.iter_mut().zip(row) {
+                    *out = (*out - drift - (x - mean) * scale * stretch) * scale;
+                }
             }
-            out.iter_mut().zip(gs).zip(weight).for_each(|((out, &g), &w)| *out = g * w);
-            let drift = if norm.scaling == Scaling::Standard { sum(out) * slope } else { T::zero() };
-            let stretch = sum_pairs(out, row, |g, x| g * ((x - mean) * scale)) * slope;
-            for (out, &x) in out.iter_mut().zip(row) {
-                *out = (*out - drift - (x - mean) * scale * stretch) * scale;
-            }
-        });
+        );
         Ok(())
     })?;
     let sums = match (affine, len) {

@@ -15,7 +15,7 @@ pub type Scales<T> = SmallVec<[(T, T); BLOCK_ROWS]>;
 /// Writes `exp(x - greatest)` for each row of `len`. The exponential runs over the whole block at
 /// once, so that short rows fill its vectors too.
 pub fn exponentiate<T: Real>(block: &[T], len: usize, out: &mut [T], scales: &mut Scales<T>) {
-    dispatch!(_ => {
+    dispatch!(for T, _ => {
         for (row, out) in block.chunks_exact(len).zip(out.chunks_exact_mut(len)) {
             // A NaN need not win here, since it reaches the sum anyway.
             let top = lanes::fold(row, T::neg_infinity(), |x| x, |a, b| if b > a { b } else { a });
@@ -37,15 +37,18 @@ pub fn forward<T: Real>(cpu: &Cpu, source: View<'_>, log: bool) -> Result<Buffer
         let (xs, mut scales) = (source.read(block.positions, &mut block.spares[0])?, Scales::new());
         exponentiate(xs, len, block.out, &mut scales);
         let rows = block.out.chunks_exact_mut(len).zip(xs.chunks_exact(len));
-        dispatch!(_ => for ((out, row), &(top, total)) in rows.zip(&scales) {
-            if log {
-                let shift = total.ln();
-                out.iter_mut().zip(row).for_each(|(out, &x)| *out = x - top - shift);
-            } else {
-                let scale = total.recip();
-                out.iter_mut().for_each(|out| *out = *out * scale);
+        dispatch_single!(
+            T,
+            for ((out, row), &(top, total)) in rows.zip(&scales) {
+                if log {
+                    let shift = total.ln();
+                    out.iter_mut().zip(row).for_each(|(out, &x)| *out = x - top - shift);
+                } else {
+                    let scale = total.recip();
+                    out.iter_mut().for_each(|out| *out = *out * scale);
+                }
             }
-        });
+        );
         Ok(())
     })?;
     Ok(result)
@@ -70,15 +73,18 @@ pub fn backward<T: Real>(
         }
         let rows =
             block.out.chunks_exact_mut(len).zip(ys.chunks_exact(len)).zip(gs.chunks_exact(len));
-        dispatch!(_ => for ((out, ys), gs) in rows {
-            if log {
-                let total = sum(gs);
-                out.iter_mut().zip(gs).for_each(|(out, &g)| *out = g - *out * total);
-            } else {
-                let dot = sum_pairs(ys, gs, |y, g| y * g);
-                out.iter_mut().zip(ys).zip(gs).for_each(|((out, &y), &g)| *out = y * (g - dot));
+        dispatch_single!(
+            T,
+            for ((out, ys), gs) in rows {
+                if log {
+                    let total = sum(gs);
+                    out.iter_mut().zip(gs).for_each(|(out, &g)| *out = g - *out * total);
+                } else {
+                    let dot = sum_pairs(ys, gs, |y, g| y * g);
+                    out.iter_mut().zip(ys).zip(gs).for_each(|((out, &y), &g)| *out = y * (g - dot));
+                }
             }
-        });
+        );
         Ok(())
     })?;
     Ok(gradient)
