@@ -64,7 +64,7 @@ fn sweep<T: Working>(update: &Update, gradient: &[T], mut written: Written<'_, T
 
 #[inline(never)]
 fn sweep_vectors<T: Working>(update: &Update, gradient: &[T], written: Written<'_, T>) {
-    dispatch!(simd => sweep_with(simd, update, gradient, written));
+    dispatch!(for T, simd => sweep_with(simd, update, gradient, written));
 }
 
 #[inline(always)]

@@ -47,8 +47,11 @@ impl Block {
     /// Where the block's rows would lie in a tensor that starts at `data`.
     fn addresses<T>(&self, data: *const T, layout: &Layout) -> Rows {
         let (size, strides) = (size_of::<T>(), layout.strides());
+        // The head after the last is the first of the next entry.
+        let is_past = self.head >= layout.sizes()[1];
+        let first = if is_past { [self.batch + 1, 0, self.rows.start] } else { self.first() };
         Rows {
-            first: data.wrapping_add(place(layout, self.first())).cast(),
+            first: data.wrapping_add(place(layout, first)).cast(),
             step: strides[2].wrapping_mul(size as isize),
             len: if strides[3] == 1 { layout.sizes()[3] * size } else { 0 },
             count: self.rows.len(),
@@ -101,7 +104,7 @@ impl<'a, T: Working> Heads<'a, T> {
         let row = |row: usize| start.wrapping_add_signed(steps[0].wrapping_mul(row as isize));
         let whole = if steps[1] == 1 { width / panel() * panel() } else { 0 };
         if whole > 0 {
-            dispatch!(simd => for (i, to) in to.chunks_exact_mut(stride).enumerate() {
+            dispatch!(for T, simd => for (i, to) in to.chunks_exact_mut(stride).enumerate() {
                 scale_into(simd, &data[row(i)..][..whole], factor, &mut to[..whole]);
             });
         }
@@ -154,7 +157,7 @@ impl<'a, T: Working> HeadsMut<'a, T> {
         let (width, step) = (self.layout.sizes()[3], self.layout.strides()[2] as usize);
         let (start, mut finite) = (place(&self.layout, block.first()), true);
         let count = if width == 0 { 0 } else { block.rows.len() };
-        dispatch!(simd => for (i, &factor) in factors[..count].iter().enumerate() {
+        dispatch!(for T, simd => for (i, &factor) in factors[..count].iter().enumerate() {
             // SAFETY: the row is in the block, which the caller has alone.
             let to = unsafe { self.data.slice(start + i * step..start + i * step + width) };
             finite &= write_row(simd, &from[i * stride..][..width], factor, to, add);

@@ -106,7 +106,7 @@ unsafe fn tiles<S: Simd, T: Working>(
     while column < n {
         let mut row = 0;
         while row < m {
-            ahead.advance(1 + k / 32);
+            ahead.advance(1 + k / 16);
             let sides = [left.wrapping_add(row * strides[0]), right.wrapping_add(column)];
             let out = out.wrapping_add(row * strides[3] + column);
             // SAFETY: `m` is a multiple of 4 and `n` of a tile's width, so the tile is inside.

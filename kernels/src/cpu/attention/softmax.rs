@@ -21,7 +21,7 @@ impl<T: Working> Running<'_, T> {
     /// factors that bring each query's earlier weights to the same scale.
     #[inline(never)]
     pub fn absorb(&mut self, scores: &mut [T]) -> PerQuery<T> {
-        dispatch!(simd => self.absorb_with(simd, scores))
+        dispatch!(for T, simd => self.absorb_with(simd, scores))
     }
 
     #[inline(always)]
@@ -73,7 +73,7 @@ impl<T: Working> Finished<T> {
     pub fn new(statistics: &[[T; 2]], [result, upstream]: [&[T]; 2], width: usize) -> Self {
         let [mut shifts, mut factors, mut means] = [[T::zero(); WIDEST_PANEL]; 3];
         let (stride, width) = (stride(width), width.next_multiple_of(panel()));
-        dispatch!(simd => for (i, &found) in statistics.iter().enumerate() {
+        dispatch!(for T, simd => for (i, &found) in statistics.iter().enumerate() {
             [shifts[i], factors[i]] = found;
             means[i] = dot(simd, &result[i * stride..][..width], &upstream[i * stride..][..width]);
         });
@@ -84,7 +84,7 @@ impl<T: Working> Finished<T> {
     #[inline(never)]
     pub fn differentiate(&self, scores: &mut [T], gradients: &mut [T]) {
         let panel = panel();
-        dispatch!(simd => self.differentiate_with(simd, panel, scores, gradients));
+        dispatch!(for T, simd => self.differentiate_with(simd, panel, scores, gradients));
     }
 
     #[inline(always)]
@@ -124,7 +124,7 @@ fn dot<S: Simd, T: Working>(simd: S, first: &[T], second: &[T]) -> T {
 /// Turns one query's scores, in whole vectors, into weights that are not yet divided by their sum.
 /// Returns what to multiply them by.
 pub fn weigh_row<T: Working>(scores: &mut [T]) -> T {
-    let sum = dispatch!(simd => exponentiate(simd, scores));
+    let sum = dispatch!(for T, simd => exponentiate(simd, scores));
     if sum.is_zero() { sum } else { sum.recip() }
 }
 

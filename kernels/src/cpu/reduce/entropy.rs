@@ -103,24 +103,21 @@ pub fn backward<T: Real>(
     let all_spread = targets.spread * sum(smoothed);
     let mut gradient = cpu.allocate(loss.logits.dtype(), rows * classes)?;
     for_each_block::<T>(Cut::new(rows, classes), Some(&mut gradient), (&mut [], 0), &|block| {
-        let ([first, second], mut scales) = (block.spares, Scales::new());
+        let ([first, second, _], mut scales) = (block.spares, Scales::new());
         exponentiate(logits.read(block.positions, first)?, classes, block.out, &mut scales);
         let gs = upstream.read(block.rows.clone(), second)?;
         let rows = block.rows.zip(block.out.chunks_exact_mut(classes)).zip(&scales).zip(gs);
-        dispatch_single!(
-            T,
-            for (((row, out), &(_, total)), &g) in rows {
-                let Some((class, weight)) = targets.of(row) else {
-                    out.fill(T::zero());
-                    continue;
-                };
-                let (own, g) = (targets.kept * weight, g / divisor);
-                let (scale, spread) = ((own + all_spread) * g / total, targets.spread * g);
-                out.iter_mut().for_each(|out| *out = *out * scale);
-                out.iter_mut().zip(smoothed).for_each(|(out, &w)| *out = *out - spread * w);
-                out[class] = out[class] - own * g;
-            }
-        );
+        dispatch!(for T, _ => for (((row, out), &(_, total)), &g) in rows {
+            let Some((class, weight)) = targets.of(row) else {
+                out.fill(T::zero());
+                continue;
+            };
+            let (own, g) = (targets.kept * weight, g / divisor);
+            let (scale, spread) = ((own + all_spread) * g / total, targets.spread * g);
+            out.iter_mut().for_each(|out| *out = *out * scale);
+            out.iter_mut().zip(smoothed).for_each(|(out, &w)| *out = *out - spread * w);
+            out[class] = out[class] - own * g;
+        });
         Ok(())
     })?;
     Ok(gradient)

@@ -73,15 +73,12 @@ pub fn forward<T: Real>(cpu: &Cpu, norm: &RowNorm<'_>) -> Result<Buffer> {
         let mut moments = PerRow::new();
         find_moments(norm, xs, &mut moments);
         let rows = block.out.chunks_exact_mut(len).zip(xs.chunks_exact(len));
-        dispatch_single!(
-            T,
-            for ((out, row), &Moments { mean, scale, .. }) in rows.zip(&moments) {
-                fetch_after(out);
-                for (((out, &x), &w), &b) in out.iter_mut().zip(row).zip(weight).zip(bias) {
-                    *out = (x - mean) * scale * w + b;
-                }
+        dispatch!(for T, _ => for ((out, row), &Moments { mean, scale, .. }) in rows.zip(&moments) {
+            fetch_after(out);
+            for (((out, &x), &w), &b) in out.iter_mut().zip(row).zip(weight).zip(bias) {
+                *out = (x - mean) * scale * w + b;
             }
-        );
+        });
         Ok(())
     })?;
     Ok(result)
@@ -109,7 +106,8 @@ pub fn backward<T: Real>(
         partial.host_mut()?.fill(T::zero());
     }
     for_each_block::<T>(cut, Some(&mut gradient), (partial.host_mut()?, width), &|block| {
-        let [first, second] = block.spares;
+        let [first, second, third] = block.spares;
+        let weighted = third.get(len)?;
         let xs = source.read(block.positions.clone(), first)?;
         let gs = upstream.read(block.positions, second)?;
         if block.rows.start % cut.per_task == 0 {
@@ -120,24 +118,20 @@ pub fn backward<T: Real>(
         find_moments(norm, xs, &mut moments);
         let rows =
             block.out.chunks_exact_mut(len).zip(xs.chunks_exact(len)).zip(gs.chunks_exact(len));
-        dispatch_single!(
-            T,
-            for (((out, row), gs), &moments) in rows.zip(&moments) {
-                let Moments { mean, scale, slope } = moments;
-                fetch_after(gs);
-                for (((w, b), &x), &g) in of_weight.iter_mut().zip(&mut *of_bias).zip(row).zip(gs) {
-                    (*w, *b) = (*w + g * ((x - mean) * scale), *b + g);
-                }
-                out.iter_mut().zip(gs).zip(weight).for_each(|((out, &g), &w)| *out = g * w);
-                fetch_after(out);
-                let drift =
-                    if norm.scaling == Scaling::Standard { sum(out) * slope } else { T::zero() };
-                let stretch = sum_pairs(out, row, |g, x| g * ((x - mean) * scale)) * slope;
-                for (out, &x) in out.iter_mut().zip(row) {
-                    *out = (*out - drift - (x - mean) * scale * stretch) * scale;
-                }
+        dispatch!(for T, _ => for (((out, row), gs), &moments) in rows.zip(&moments) {
+            let Moments { mean, scale, slope } = moments;
+            fetch_after(gs);
+            for (((w, b), &x), &g) in of_weight.iter_mut().zip(&mut *of_bias).zip(row).zip(gs) {
+                (*w, *b) = (*w + g * ((x - mean) * scale), *b + g);
             }
-        );
+            weighted.iter_mut().zip(gs).zip(weight).for_each(|((out, &g), &w)| *out = g * w);
+            let drift = if norm.scaling == Scaling::Standard { sum(weighted) * slope } else { T::zero() };
+            fetch_after(out);
+            let stretch = sum_pairs(weighted, row, |g, x| g * ((x - mean) * scale)) * slope;
+            for ((out, &g), &x) in out.iter_mut().zip(&*weighted).zip(row) {
+                *out = (g - drift - (x - mean) * scale * stretch) * scale;
+            }
+        });
         Ok(())
     })?;
     let sums = match (affine, len) {

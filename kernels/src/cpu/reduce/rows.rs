@@ -123,7 +123,7 @@ pub struct Block<'a, T> {
     pub out: &'a mut [T],
     /// The share of the side results that belongs to this block's task.
     pub side: &'a mut [T],
-    pub spares: &'a mut [Spare<T>; 2],
+    pub spares: &'a mut [Spare<T>; 3],
 }
 
 /// Calls `body` for each block. What it writes goes to `out`, if there is one, in that buffer's type.
@@ -141,7 +141,7 @@ pub fn for_each_block<T: Wide>(
         // SAFETY: each task has its own share.
         let side =
             unsafe { side.slice(task * side_per_task..side_len.min((task + 1) * side_per_task)) };
-        let (mut spares, mut wide) = (<[Spare<T>; 2]>::default(), Spare::default());
+        let (mut spares, mut wide) = (<[Spare<T>; 3]>::default(), Spare::default());
         let end = cut.rows.min((task + 1) * cut.per_task);
         for first in (task * cut.per_task..end).step_by(per_block) {
             let rows = first..end.min(first + per_block);

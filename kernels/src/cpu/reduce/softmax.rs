@@ -37,18 +37,15 @@ pub fn forward<T: Real>(cpu: &Cpu, source: View<'_>, log: bool) -> Result<Buffer
         let (xs, mut scales) = (source.read(block.positions, &mut block.spares[0])?, Scales::new());
         exponentiate(xs, len, block.out, &mut scales);
         let rows = block.out.chunks_exact_mut(len).zip(xs.chunks_exact(len));
-        dispatch_single!(
-            T,
-            for ((out, row), &(top, total)) in rows.zip(&scales) {
-                if log {
-                    let shift = total.ln();
-                    out.iter_mut().zip(row).for_each(|(out, &x)| *out = x - top - shift);
-                } else {
-                    let scale = total.recip();
-                    out.iter_mut().for_each(|out| *out = *out * scale);
-                }
+        dispatch!(for T, _ => for ((out, row), &(top, total)) in rows.zip(&scales) {
+            if log {
+                let shift = total.ln();
+                out.iter_mut().zip(row).for_each(|(out, &x)| *out = x - top - shift);
+            } else {
+                let scale = total.recip();
+                out.iter_mut().for_each(|out| *out = *out * scale);
             }
-        );
+        });
         Ok(())
     })?;
     Ok(result)
@@ -64,7 +61,7 @@ pub fn backward<T: Real>(
     let mut gradient = cpu.allocate(result.dtype(), rows * len)?;
     let (result, upstream) = (Reader::new(cpu, result)?, Reader::new(cpu, upstream)?);
     for_each_block::<T>(Cut::new(rows, len), Some(&mut gradient), (&mut [], 0), &|block| {
-        let [first, second] = block.spares;
+        let [first, second, _] = block.spares;
         let ys = result.read(block.positions.clone(), first)?;
         let gs = upstream.read(block.positions, second)?;
         if log {
@@ -73,18 +70,15 @@ pub fn backward<T: Real>(
         }
         let rows =
             block.out.chunks_exact_mut(len).zip(ys.chunks_exact(len)).zip(gs.chunks_exact(len));
-        dispatch_single!(
-            T,
-            for ((out, ys), gs) in rows {
-                if log {
-                    let total = sum(gs);
-                    out.iter_mut().zip(gs).for_each(|(out, &g)| *out = g - *out * total);
-                } else {
-                    let dot = sum_pairs(ys, gs, |y, g| y * g);
-                    out.iter_mut().zip(ys).zip(gs).for_each(|((out, &y), &g)| *out = y * (g - dot));
-                }
+        dispatch!(for T, _ => for ((out, ys), gs) in rows {
+            if log {
+                let total = sum(gs);
+                out.iter_mut().zip(gs).for_each(|(out, &g)| *out = g - *out * total);
+            } else {
+                let dot = sum_pairs(ys, gs, |y, g| y * g);
+                out.iter_mut().zip(ys).zip(gs).for_each(|((out, &y), &g)| *out = y * (g - dot));
             }
-        );
+        });
         Ok(())
     })?;
     Ok(gradient)
