@@ -136,10 +136,15 @@ impl<C: BertConfig, E: Float, D: Device> Bert<C, E, D> {
     ) -> Result<PerToken<C::Width, E, D>> {
         let (tables, dev, seq) = (&self.embeddings, tokens.device(), tokens.shape().1);
         check_context(seq.0, self.context())?;
-        let segments = segments.cloned().map_or_else(|| dev.try_zeros_like(tokens), Ok)?;
-        let sum = (tables.word_embeddings.try_forward(tokens)?)
-            .try_add(tables.token_type_embeddings.try_forward(&segments)?)?
-            .try_add(positions(&tables.position_embeddings, dev, 0, seq)?)?;
+        let (words, kinds) =
+            (tables.word_embeddings.try_forward(tokens)?, &tables.token_type_embeddings);
+        let places = positions(&tables.position_embeddings, dev, 0, seq)?;
+        let sum = match segments {
+            Some(segments) => places.try_add(words)?.try_add(kinds.try_forward(segments)?)?,
+            None => places
+                .try_add(positions(kinds, dev, 0, Seq(1))?.try_select(Axis::<0>, 0)?)?
+                .try_add(words)?,
+        };
         let first = tables.dropout.try_forward(&tables.norm.try_forward(&sum)?)?;
         self.layers.iter().try_fold(first, |x, block| block.run(&x, mask))
     }

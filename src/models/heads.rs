@@ -5,7 +5,7 @@ use crate::Result;
 use crate::prelude::*;
 
 /// Queries, keys or values, head by head.
-type PerHead<Heads, Width, E, D> = Tensor<(Batch, Heads, Seq, Width), E, D>;
+pub type PerHead<Heads, Width, E, D> = Tensor<(Batch, Heads, Seq, Width), E, D>;
 
 /// The share of `width` that each head gets.
 pub fn head_width(width: impl Dim, heads: impl Dim) -> Result<usize> {

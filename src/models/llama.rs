@@ -4,10 +4,12 @@ use std::fmt::Debug;
 
 use tensure_macros::operation;
 
-use super::heads::{head_width, join_heads, split_heads};
+use super::heads::{PerHead, head_width, join_heads, split_heads};
 use super::language::head;
 use super::{AnySize, ConfigFile, LanguageCache, LanguageModel, PerToken, Pretrained, Tokens};
 use crate::Result;
+use crate::autograd::Var;
+use crate::error::named;
 use crate::prelude::*;
 
 /// The sizes of a [`Llama`]. A `Const` is checked against `config.json`, and a `usize` read from it.
@@ -103,13 +105,15 @@ impl<C: LlamaConfig, E: Float, D: Device> Block<C, E, D> {
         &self,
         x: &PerToken<C::Width, E, D>,
         cache: &mut KvCache<E, D>,
+        turns: &mut Option<[Var; 2]>,
     ) -> Result<PerToken<C::Width, E, D>> {
         let (normed, (heads, key_heads)) = (self.input_layernorm.try_forward(x)?, self.heads);
         let queries = split_heads(&self.query.try_forward(&normed)?, heads)?;
         let keys = split_heads(&self.key.try_forward(&normed)?, key_heads)?;
         let values = split_heads(&self.value.try_forward(&normed)?, key_heads)?;
-        let queries = self.rotary.try_forward_at(&queries, cache.len())?;
-        let keys = self.rotary.try_forward_at(&keys, cache.len())?;
+        let mut turn = |x: &Var| named("Rotary", || self.rotary.apply(x, cache.len(), turns));
+        let queries = PerHead::<C::Heads, usize, E, D>::wrap(turn(&queries.var)?);
+        let keys = PerHead::<C::KeyHeads, usize, E, D>::wrap(turn(&keys.var)?);
         let (keys, values) = cache.try_append(&keys, &values)?;
         let heads =
             queries.try_grouped_query_attention(&keys, &values, Attention::new().causal())?;
@@ -151,9 +155,9 @@ impl<C: LlamaConfig, E: Float, D: Device> LanguageModel<E, D> for Llama<C, E, D>
         tokens: &Tokens<D>,
         cache: &mut LanguageCache<E, D>,
     ) -> Result<PerToken<C::Width, E, D>> {
-        let mut x = self.embed_tokens.try_forward(tokens)?;
+        let (mut x, mut turns) = (self.embed_tokens.try_forward(tokens)?, None);
         for (number, block) in self.layers.iter().enumerate() {
-            x = block.run(&x, cache.layer(number))?;
+            x = block.run(&x, cache.layer(number), &mut turns)?;
         }
         self.norm.try_forward(&x)
     }

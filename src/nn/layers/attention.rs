@@ -1,16 +1,20 @@
 //! Multi-head attention.
 
+use std::ops::Range;
+
 use tensure_kernels::cpu::Cpu;
 use tensure_kernels::{Device, Float};
 use tensure_macros::operation;
 use tensure_shapes::{Const, ConstDim, Dim};
 
+use super::cache::Store;
 use super::input::{Sequence, SequenceShape};
 use super::linear::{LinearOf, linear};
 use super::{KvCache, Rotary, init};
 use crate::autograd::Var;
 use crate::error::Result;
 use crate::nn::{Forward, Module, Param};
+use crate::ops::attention::{Settings, attention};
 use crate::ops::{Attention, view};
 use crate::tensor::Tensor;
 
@@ -111,14 +115,7 @@ impl<Width: Dim, Heads: Dim, E: Float, D: Device> MultiHeadAttentionOf<Width, He
         memory: &Tokens<B, Keys, Width, E, D>,
         settings: Attention<(B, Heads, Queries, Keys), E, D>,
     ) -> Result<Tokens<B, Queries, Width, E, D>> {
-        let (queries, keys_and_values) = if x.var.id() == memory.var.id() {
-            let [queries, keys, values] = self.project(&x.var, 0, 0)?;
-            (queries, [keys, values])
-        } else {
-            let [queries] = self.project(&x.var, 0, 0)?;
-            (queries, self.project(&memory.var, 1, 0)?)
-        };
-        self.finish(queries, keys_and_values, settings)
+        self.mix(self.heads(&x.var, &memory.var, self.settle(settings)))
     }
 
     /// Self attention from new tokens to those in the cache and to themselves. They join the cache.
@@ -128,12 +125,7 @@ impl<Width: Dim, Heads: Dim, E: Float, D: Device> MultiHeadAttentionOf<Width, He
         x: &Tokens<B, Seq, Width, E, D>,
         cache: &mut KvCache<E, D>,
     ) -> Result<Tokens<B, Seq, Width, E, D>> {
-        let [queries, keys, values] = self.project(&x.var, 0, cache.len())?;
-        self.finish::<B, Seq, usize>(
-            queries,
-            cache.store.append([&keys, &values])?,
-            Attention::new(),
-        )
+        self.mix(self.heads_cached(&x.var, cache))
     }
 
     /// [`attend`](Self::attend) to a memory that stays the same from call to call. An empty cache
@@ -146,42 +138,50 @@ impl<Width: Dim, Heads: Dim, E: Float, D: Device> MultiHeadAttentionOf<Width, He
         settings: Attention<(B, Heads, Queries, Keys), E, D>,
         cache: &mut KvCache<E, D>,
     ) -> Result<Tokens<B, Queries, Width, E, D>> {
-        let [queries] = self.project(&x.var, 0, 0)?;
-        let keys_and_values = match cache.store.contents()?.filter(|_| !cache.is_empty()) {
-            Some(contents) => contents,
-            None => cache.store.append(self.project(&memory.var, 1, 0)?.each_ref())?,
-        };
-        self.finish(queries, keys_and_values, settings)
+        self.mix(self.heads_from_memory(&x.var, &memory.var, self.settle(settings), cache))
     }
 
-    /// `N` of the query, key and value projections, from number `first`, in one product.
-    fn project<const N: usize>(&self, x: &Var, first: usize, start: usize) -> Result<[Var; N]> {
-        let (weight, bias) =
-            (self.in_proj_weight.var(), self.in_proj_bias.as_ref().map(Param::var));
-        let mut parts = project(x, &weight, bias.as_ref(), first..first + N, self.heads.size())?;
-        if let Some(rotary) = &self.rotary {
-            for part in parts.iter_mut().take(2 - first) {
-                *part = rotary.apply(part, start)?;
-            }
-        }
-        Ok(parts.try_into().ok().expect("one part for each projection"))
+    fn mix<B: Dim, Seq: Dim>(&self, heads: Result<Var>) -> Result<Tokens<B, Seq, Width, E, D>> {
+        self.out_proj.apply(&heads?).map(Tensor::wrap)
     }
 
-    fn finish<B: Dim, Queries: Dim, Keys: Dim>(
+    /// The caller's settings with the layer's own.
+    pub(super) fn settle<B: Dim, Queries: Dim, Keys: Dim>(
         &self,
-        queries: Var,
-        [keys, values]: [Var; 2],
         settings: Attention<(B, Heads, Queries, Keys), E, D>,
-    ) -> Result<Tokens<B, Queries, Width, E, D>> {
-        let queries = Tensor::<(B, Heads, Queries, usize), E, D>::wrap(queries);
-        let (keys, values) =
-            (Tensor::checked(keys)?, Tensor::<(B, Heads, Keys, usize), E, D>::checked(values)?);
-        let heads = queries.try_scaled_dot_product_attention(
-            &keys,
-            &values,
-            if self.causal { settings.causal() } else { settings },
-        )?;
-        self.out_proj.apply(&join_heads(&heads.var)?).map(Tensor::wrap)
+    ) -> Settings {
+        if self.causal { settings.causal() } else { settings }.erased
+    }
+
+    /// The joined heads of [`attend`](Self::attend), before the last projection.
+    pub(super) fn heads(&self, x: &Var, memory: &Var, settings: Settings) -> Result<Var> {
+        self.projections()?.attend(x, memory, settings)
+    }
+
+    /// The joined heads of [`forward_cached`](Self::forward_cached).
+    pub(super) fn heads_cached(&self, x: &Var, cache: &mut KvCache<E, D>) -> Result<Var> {
+        let settings = self.settle::<usize, usize, usize>(Attention::new());
+        self.projections()?.attend_cached(x, &mut cache.store, settings)
+    }
+
+    /// The joined heads of [`attend_cached`](Self::attend_cached).
+    pub(super) fn heads_from_memory(
+        &self,
+        x: &Var,
+        memory: &Var,
+        settings: Settings,
+        cache: &mut KvCache<E, D>,
+    ) -> Result<Var> {
+        self.projections()?.attend_to_memory(x, memory, &mut cache.store, settings)
+    }
+
+    fn projections(&self) -> Result<Projections> {
+        Ok(Projections {
+            weight: self.in_proj_weight.held_var()?,
+            bias: self.in_proj_bias.as_ref().map(Param::var),
+            heads: self.heads.size(),
+            rotary: self.rotary,
+        })
     }
 }
 
@@ -202,22 +202,80 @@ pub(super) const fn check_heads(width: usize, heads: usize) {
     assert!(heads > 0 && width.is_multiple_of(heads), "the number of heads must divide the width");
 }
 
-/// Some of the three projections of `x`, each as `(batch, heads, tokens, width / heads)`.
-fn project(
-    x: &Var,
-    weight: &Var,
-    bias: Option<&Var>,
-    parts: std::ops::Range<usize>,
+/// The layer before its last projection, with no types, so that it is compiled once.
+struct Projections {
+    weight: Var,
+    bias: Option<Var>,
     heads: usize,
-) -> Result<Vec<Var>> {
-    let (sizes, width) = (x.sizes(), weight.sizes()[1]);
-    let rows = |all: &Var| view::narrow(all, 0, parts.start * width, parts.len() * width);
-    let projected = linear(x, &rows(weight)?, bias.map(rows).transpose()?.as_ref())?;
-    let split =
-        view::reshape(&projected, &[sizes[0], sizes[1], parts.len(), heads, width / heads])?;
-    (0..parts.len())
-        .map(|part| view::region(&split, |layout| Ok(layout.select(2, part)?.swap_axes(1, 2))))
-        .collect()
+    rotary: Option<Rotary>,
+}
+
+impl Projections {
+    fn attend(&self, x: &Var, memory: &Var, settings: Settings) -> Result<Var> {
+        let parts = match (x.id() == memory.id(), self.rotary) {
+            (true, None) => vec![self.project(x, 0..3)?],
+            (true, Some(_)) => self.split(x, 0..3, 0)?,
+            (false, _) => [self.split(x, 0..1, 0)?, self.split(memory, 1..3, 0)?].concat(),
+        };
+        join_heads(&attention(&Vec::from_iter(&parts), settings)?)
+    }
+
+    fn attend_cached(&self, x: &Var, cache: &mut Store, settings: Settings) -> Result<Var> {
+        let new = self.split(x, 0..3, cache.len)?;
+        let [keys, values] = cache.append([&new[1], &new[2]])?;
+        join_heads(&attention(&[&new[0], &keys, &values], settings)?)
+    }
+
+    fn attend_to_memory(
+        &self,
+        x: &Var,
+        memory: &Var,
+        cache: &mut Store,
+        settings: Settings,
+    ) -> Result<Var> {
+        let queries = &self.split(x, 0..1, 0)?[0];
+        let [keys, values] = match cache.contents()?.filter(|_| cache.len > 0) {
+            Some(contents) => contents,
+            None => self.split(memory, 1..3, 0).and_then(|new| cache.append([&new[0], &new[1]]))?,
+        };
+        let (held, wanted) = (keys.sizes(), queries.sizes().with(2, memory.sizes()[1]));
+        ensure!(
+            *held == wanted,
+            Shape,
+            "the cache holds shape {held}, and the memory gives {wanted}"
+        );
+        join_heads(&attention(&[queries, &keys, &values], settings)?)
+    }
+
+    /// Some of the query, key and value projections in one product, as
+    /// `(batch, tokens, parts, heads, width / heads)`.
+    fn project(&self, x: &Var, parts: Range<usize>) -> Result<Var> {
+        let (sizes, width) = (x.sizes(), self.weight.sizes()[1]);
+        let rows = |all: &Var| match parts.len() {
+            3 => Ok(all.clone()),
+            count => view::narrow(all, 0, parts.start * width, count * width),
+        };
+        let bias = self.bias.as_ref().map(rows).transpose()?;
+        let projected = linear(x, &rows(&self.weight)?, bias.as_ref())?;
+        view::reshape(
+            &projected,
+            &[sizes[0], sizes[1], parts.len(), self.heads, width / self.heads],
+        )
+    }
+
+    /// Each of those projections as `(batch, heads, tokens, width / heads)`, with queries and keys
+    /// turned from position `start`.
+    fn split(&self, x: &Var, parts: Range<usize>, start: usize) -> Result<Vec<Var>> {
+        let (all, mut tables) = (self.project(x, parts.clone())?, None);
+        let one = |(index, part): (usize, usize)| {
+            let heads = view::region(&all, |layout| Ok(layout.select(2, index)?.swap_axes(1, 2)))?;
+            match self.rotary.filter(|_| part < 2) {
+                Some(rotary) => rotary.apply(&heads, start, &mut tables),
+                None => Ok(heads),
+            }
+        };
+        parts.enumerate().map(one).collect()
+    }
 }
 
 fn join_heads(heads: &Var) -> Result<Var> {

@@ -76,10 +76,17 @@ impl Rotary {
         x: &Tensor<S, E, D>,
         start: usize,
     ) -> Result<Tensor<S, E, D>> {
-        self.apply(&x.var, start).map(Tensor::wrap)
+        self.apply(&x.var, start, &mut None).map(Tensor::wrap)
     }
 
-    pub(super) fn apply(&self, x: &Var, start: usize) -> Result<Var> {
+    /// Turns `x`. The first call fills `tables`, and later ones with the same layer, positions,
+    /// width and type use them again, as queries and keys do, or the blocks of a model.
+    pub(crate) fn apply(
+        &self,
+        x: &Var,
+        start: usize,
+        tables: &mut Option<[Var; 2]>,
+    ) -> Result<Var> {
         ensure!(self.base > 0.0, Argument, "the base must be above 0, not {}", self.base);
         ensure!(self.stretch > 0.0, Argument, "the stretch must be above 0, not {}", self.stretch);
         let fades = self.fade.is_none_or(|(slow, fast)| slow < fast);
@@ -95,7 +102,12 @@ impl Rotary {
         sizes.push(pair[1])?;
         let pairs = view::reshape(x, &sizes)?;
         let partners = view::region(&pairs, |layout| layout.stepped(within, 1, 2, -1))?;
-        let [cos, sin] = self.tables(x, start, [tokens, pair[0], pair[1]])?.map(Var::from);
+        let [cos, sin] = match tables {
+            Some(tables) => &*tables,
+            None => {
+                tables.insert(self.tables(x, start, [tokens, pair[0], pair[1]])?.map(Var::from))
+            }
+        };
         let turned = binary(
             Function::Add,
             binary(Function::Mul, pairs, cos)?,

@@ -8,7 +8,8 @@ use tensure_kernels::{Device, Float};
 use tensure_macros::operation;
 use tensure_shapes::{Axis, Dim, stated};
 
-use self::settings::{Attention, Settings};
+use self::settings::Attention;
+pub(crate) use self::settings::Settings;
 use crate::autograd::Var;
 use crate::error::Result;
 use crate::raw::RawTensor;
@@ -52,7 +53,7 @@ impl<Batch: Dim, Heads: Dim, Queries: Dim, Width: Dim, E: Float, D: Device>
         settings: Attention<(Batch, Heads, Queries, Keys), E, D>,
     ) -> Result<Tensor<(Batch, Heads, Queries, ValueWidth), E, D>> {
         expect_same_heads(&self.var, &keys.var)?;
-        attention([&self.var, &keys.var, &values.var], settings.erased).map(Tensor::wrap)
+        attention(&[&self.var, &keys.var, &values.var], settings.erased).map(Tensor::wrap)
     }
 
     /// [`scaled_dot_product_attention`](Self::scaled_dot_product_attention) where each head of the
@@ -90,7 +91,7 @@ impl<Batch: Dim, Heads: Dim, Queries: Dim, Width: Dim, E: Float, D: Device>
                 stated::chunk::<(Heads,), Axis<0>, (usize,)>(rule, count);
             }
         };
-        attention([&self.var, &keys.var, &values.var], settings.erased).map(Tensor::wrap)
+        attention(&[&self.var, &keys.var, &values.var], settings.erased).map(Tensor::wrap)
     }
 }
 
@@ -113,6 +114,8 @@ struct Operands {
     key_mask: Option<RawTensor>,
     mask: Option<RawTensor>,
     bias: Option<RawTensor>,
+    /// Whether the tensors are the parts of one input.
+    joined: bool,
 }
 
 impl Operands {
@@ -126,18 +129,25 @@ impl Operands {
             pairs: pairs?,
             bias: bias?,
         };
-        traits::Attention::new([queries.view()?, keys.view()?, values.view()?], self.scale, masks)
+        let views = [queries.view()?, keys.view()?, values.view()?];
+        let attention = traits::Attention::new(views, self.scale, masks)?;
+        if self.joined { attention.joined() } else { Ok(attention) }
     }
 }
 
-/// Attention of queries, keys and values, whose heads may be grouped.
-fn attention(inputs: [&Var; 3], settings: Settings) -> Result<Var> {
-    const BIAS: usize = 3;
+/// Attention of queries, keys and values, whose heads may be grouped. They are three inputs, or one
+/// of `(batch, length, 3, heads, width)`, whose gradient is then written in one piece.
+pub(crate) fn attention(inputs: &[&Var], settings: Settings) -> Result<Var> {
     let Settings { scale, causality, key_mask, mask, bias } = settings;
-    let tensors = inputs.map(|input| input.raw().clone());
+    let (joined, bias_position) = (inputs.len() == 1, inputs.len());
+    let part = |part: usize| match inputs {
+        [all] => all.layout().select(2, part).map(|layout| all.with_layout(layout.swap_axes(1, 2))),
+        _ => Ok(inputs[part].raw().clone()),
+    };
+    let tensors = [part(0)?, part(1)?, part(2)?];
     let raw_bias = bias.as_ref().map(|bias| bias.raw().clone());
-    let operands = Operands { tensors, scale, causality, key_mask, mask, bias: raw_bias };
-    let inputs: SmallVec<[&Var; 4]> = inputs.into_iter().chain(&bias).collect();
+    let operands = Operands { tensors, scale, causality, key_mask, mask, bias: raw_bias, joined };
+    let inputs: SmallVec<[&Var; 4]> = inputs.iter().copied().chain(&bias).collect();
 
     let problem = operands.describe()?;
     let recorded = inputs.iter().any(|input| input.needs_grad());
@@ -148,17 +158,21 @@ fn attention(inputs: [&Var; 3], settings: Settings) -> Result<Var> {
     Ok(Var::with_rule(result.clone(), &inputs, move |gradient, inputs| {
         let problem = operands.describe()?;
         let saved = AttentionSaved { result: result.view()?, statistics: &statistics };
-        let of_bias = operands.bias.is_some() && inputs.wanted(BIAS).is_some();
+        let of_bias = operands.bias.is_some() && inputs.wanted(bias_position).is_some();
         let found =
             result.device().attention_gradients(&problem, &saved, gradient.view()?, of_bias)?;
-        let (layouts, len) = problem.gradient_layouts()?;
-        let all = RawTensor::dense(found.operands, &[len])?;
-        for (input, layout) in layouts.into_iter().enumerate() {
-            inputs.add(input, |_| Ok(all.with_layout(layout)))?;
+        if joined {
+            inputs.add(0, |sizes| RawTensor::dense(found.operands, sizes))?;
+        } else {
+            let (layouts, len) = problem.gradient_layouts()?;
+            let all = RawTensor::dense(found.operands, &[len])?;
+            for (input, layout) in layouts.into_iter().enumerate() {
+                inputs.add(input, |_| Ok(all.with_layout(layout)))?;
+            }
         }
         match found.scores {
             Some(buffer) => {
-                inputs.add(BIAS, |_| Ok(RawTensor::new(buffer, problem.score_layout()?)))
+                inputs.add(bias_position, |_| Ok(RawTensor::new(buffer, problem.score_layout()?)))
             }
             None => Ok(()),
         }

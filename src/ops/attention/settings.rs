@@ -28,12 +28,12 @@ use crate::tensor::{Tensor, Types};
 /// ```
 #[must_use]
 pub struct Attention<Scores, E = f32, D = Cpu> {
-    pub(super) erased: Settings,
+    pub(crate) erased: Settings,
     types: Types<Scores, E, D>,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Settings {
+pub(crate) struct Settings {
     pub scale: Option<f64>,
     pub causality: Causality,
     pub key_mask: Option<RawTensor>,
