@@ -34,6 +34,10 @@ const MAX_EXPANSION: u64 = 100;
 /// assert_eq!(images.to_vec(), [1., 2., 3., 4., 5., 6.]);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+///
+/// # Errors
+///
+/// If the file cannot be read, is damaged, or does not fit `S` and `E`.
 pub fn load_idx<S: Shape, E: Element, D: Device>(
     device: &D,
     path: impl AsRef<Path>,

@@ -70,6 +70,10 @@ impl Checkpoint {
     ///
     /// Several models go in as one tuple of `&mut` references. A part's name is made of ASCII letters,
     /// digits, `_` and `-`, and is neither `model` nor `tensure`.
+    ///
+    /// # Errors
+    ///
+    /// If a part's name is not allowed, a part cannot be saved, or the file cannot be written.
     pub fn save(
         path: impl AsRef<Path>,
         device: &impl Device,
@@ -81,6 +85,10 @@ impl Checkpoint {
 
     /// [Restores](Self::restore) a run if the file exists, and says whether it did. A file that
     /// cannot be read is an error, so that a new run never overwrites it.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`open`](Self::open) and [`restore`](Self::restore).
     pub fn resume(
         path: impl AsRef<Path>,
         device: &impl Device,
@@ -96,6 +104,10 @@ impl Checkpoint {
     }
 
     /// Opens a checkpoint, and checks its version and its checksum.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read, is no checkpoint, is damaged, or has a newer version.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         in_file(path, || open(path))
@@ -103,6 +115,11 @@ impl Checkpoint {
 
     /// Puts the device's random stream, the model and the parts back as they were saved. The parts
     /// must be exactly those that were saved. After an error nothing has changed.
+    ///
+    /// # Errors
+    ///
+    /// If the parts have other names than the saved ones, or the model or a part does not fit what
+    /// was saved.
     pub fn restore(
         &self,
         device: &impl Device,
@@ -129,6 +146,10 @@ impl Checkpoint {
     /// assert_eq!(checkpoint.value::<u32>("epoch")?, 4);
     /// # Ok::<(), tensure::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// If there is no such part.
     pub fn part(&self, name: &str) -> Result<StateDict> {
         ensure!(
             name == MODEL || self.parts.contains(name),
@@ -141,6 +162,10 @@ impl Checkpoint {
     }
 
     /// A part that is a number, a `bool` or a `String`, such as a size to build the model with.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such part, or its text is no `T`.
     pub fn value<T: std::str::FromStr>(&self, name: &str) -> Result<T> {
         self.part(name)?;
         self.state.value(&format!("{name}.{ONLY}"))

@@ -54,11 +54,19 @@ impl StateDict {
     }
 
     /// The sizes of a tensor, without reading it.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such tensor, or none could hold what the file has under that name.
     pub fn sizes(&self, name: &str) -> Result<&[usize]> {
         Ok(self.entry(name)?.named(name, Entry::sizes)?)
     }
 
     /// The element type of a tensor, without reading it.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`sizes`](Self::sizes).
     pub fn dtype(&self, name: &str) -> Result<DType> {
         self.entry(name)?.named(name, Entry::dtype)
     }
@@ -77,6 +85,10 @@ impl StateDict {
     }
 
     /// Reads a tensor onto a device. Its shape and element type must be those of the result.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such tensor, it has another shape or element type, or it cannot be read.
     pub fn get<S: Shape, E: Element, D: Device>(
         &self,
         device: &D,
@@ -97,6 +109,10 @@ impl StateDict {
     /// assert_eq!(x.array(), [1., 2.5]);
     /// # Ok::<(), tensure::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// If there is no such tensor, it has another shape, or it cannot be read.
     pub fn get_converted<S: Shape, E: Element, D: Device>(
         &self,
         device: &D,
@@ -147,6 +163,10 @@ impl StateDict {
     }
 
     /// A value, parsed from its text.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such value, or its text is no `T`.
     pub fn value<T: FromStr>(&self, name: &str) -> Result<T> {
         let Some(text) = self.values.get(name) else {
             let names = listed(self.values.keys().map(String::as_str));

@@ -61,11 +61,19 @@ pub trait ModuleFiles: Module {
     }
 
     /// Writes the [`state_dict`](Self::state_dict) with [`StateDict::save`].
+    ///
+    /// # Errors
+    ///
+    /// Those of [`state_dict`](Self::state_dict) and [`StateDict::save`].
     fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         self.state_dict()?.save(path)
     }
 
     /// Loads a file of any format that [`StateDict::open`] reads. It must fit the module exactly.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`StateDict::open`] and [`load_state_dict`](Self::load_state_dict).
     fn load(&mut self, path: impl AsRef<Path>) -> Result<()> {
         self.load_state_dict(&StateDict::open(path)?, LoadOptions::new()).map(drop)
     }

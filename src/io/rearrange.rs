@@ -120,6 +120,10 @@ impl StateDict {
     /// assert_eq!(state.get::<Rank2<2, 1>, f32, _>(&dev, "weight")?.array(), [[1.], [2.]]);
     /// # Ok::<(), tensure::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// If there is no such tensor, or it has fewer than two axes.
     pub fn transpose(&mut self, name: &str) -> Result<()> {
         let mut entry = self.entry(name)?.clone();
         let layout = entry.named(name, |entry| {

@@ -71,6 +71,10 @@ impl Sampling {
     }
 
     /// Chooses a token by its logit.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range, or there are no logits.
     pub fn choose<V: Dim, E: Float, D: Device>(&self, logits: &Tensor<(V,), E, D>) -> Result<i64> {
         self.check()?;
         self.choose_from(&logits.try_to_dtype::<f32>()?.try_realize()?)

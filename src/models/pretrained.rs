@@ -18,6 +18,11 @@ pub trait Pretrained<D: Device>: Module + Sized {
 
     /// The model with a checkpoint's weights, converted to its element type. It is frozen and in
     /// eval mode.
+    ///
+    /// # Errors
+    ///
+    /// If a file cannot be had, `config.json` disagrees with the model's type, or the weights do
+    /// not fit the model.
     fn from_pretrained(dev: &D, source: impl Into<Source>) -> Result<Self> {
         Self::from_pretrained_with(dev, source, LoadOptions::new())
     }
@@ -25,6 +30,10 @@ pub trait Pretrained<D: Device>: Module + Sized {
     /// [`from_pretrained`](Self::from_pretrained) with options, such as
     /// [`keep_half`](LoadOptions::keep_half). A weight that is allowed to be missing starts as
     /// [`without_init`] leaves it.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`from_pretrained`](Self::from_pretrained).
     fn from_pretrained_with(
         dev: &D,
         source: impl Into<Source>,

@@ -32,16 +32,28 @@ impl Source {
     }
 
     /// The path of a file such as `tokenizer.json`, which is downloaded first if need be.
+    ///
+    /// # Errors
+    ///
+    /// If the name leads outside the checkpoint, or the file is not there and cannot be fetched.
     pub fn file(&self, name: &str) -> Result<PathBuf> {
         self.first_of(&[name])
     }
 
     /// The settings in `config.json`.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`file`](Self::file), or if the file holds no JSON object.
     pub fn config(&self) -> Result<ConfigFile> {
         ConfigFile::parse(&read_json(&self.file("config.json")?)?.to_string())
     }
 
     /// The tensors of `model.safetensors`, or of the shards that its index lists. None is read yet.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`file`](Self::file) and [`StateDict::open`], or if two shards have one tensor.
     pub fn weights(&self) -> Result<StateDict> {
         let path = self.first_of(&[WEIGHTS, INDEX])?;
         if path.ends_with(WEIGHTS) {

@@ -21,8 +21,11 @@ pub trait Optimizer: Debug + Send + Sync {
 
     /// Takes one step on every parameter that is not frozen.
     ///
-    /// It changes nothing, and returns an error, if a setting is out of range or such a parameter
-    /// has no gradient. A tensor or a graph that still holds a weight keeps the old values.
+    /// A tensor or a graph that still holds a weight keeps the old values.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range, or such a parameter has no gradient. Nothing has changed then.
     fn step(&mut self, module: &mut dyn Module, gradients: &Gradients) -> Result<()> {
         named("step", || self.engine_mut().step(module, gradients))
     }

@@ -22,7 +22,7 @@ impl<S: Shape, E: Element> Tensor<S, E, Cpu> {
     /// assert_eq!(dot, 29);
     /// ```
     pub fn par_iter(&self) -> impl IndexedParallelIterator<Item = &E> {
-        Isolated { len: self.numel(), producer: self.iter() }
+        Isolated { len: self.numel(), producer: Strided(self.iter()) }
     }
 
     /// [`iter_mut`](Self::iter_mut) on rayon's threads.
@@ -90,19 +90,20 @@ impl<'a, E: Element> Producer for Dense<'a, E> {
     }
 }
 
-impl<'a, E: Element> Producer for Iter<'a, E> {
-    type Item = &'a E;
-    type IntoIter = Self;
+/// A wrapper, so that rayon's plumbing is no part of [`Iter`]'s interface.
+struct Strided<'a, E>(Iter<'a, E>);
 
-    fn into_iter(self) -> Self {
-        self
+impl<'a, E: Element> Producer for Strided<'a, E> {
+    type Item = &'a E;
+    type IntoIter = Iter<'a, E>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0
     }
 
     fn split_at(self, count: usize) -> (Self, Self) {
-        let (front, back) = self.offsets.split_at(count);
-        (
-            Self { elements: self.elements, offsets: front },
-            Self { elements: self.elements, offsets: back },
-        )
+        let Iter { elements, offsets } = self.0;
+        let (front, back) = offsets.split_at(count);
+        (Self(Iter { elements, offsets: front }), Self(Iter { elements, offsets: back }))
     }
 }

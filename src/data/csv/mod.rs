@@ -90,6 +90,10 @@ impl From<String> for Column<'_> {
 
 impl Csv {
     /// Reads a file of up to 1 GiB.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read, or leaves a doubt that only an [option](CsvOptions) can settle.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         CsvOptions::new().open(path)
     }
@@ -139,6 +143,10 @@ impl Csv {
     }
 
     /// One column. A float type may round its values; any other must hold them exactly.
+    ///
+    /// # Errors
+    ///
+    /// If no one column matches, or a cell is no number or does not fit `E`.
     pub fn column<'a, E: Element, D: Device>(
         &self,
         device: &D,
@@ -152,6 +160,10 @@ impl Csv {
 
     /// These columns side by side, converted as by [`column`](Self::column). `N` is their number.
     /// All of them are `0..table.width()`.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`column`](Self::column), or if `N` fixes another number.
     pub fn columns<'a, N: Dim, E: Element, D: Device>(
         &self,
         device: &D,

@@ -87,6 +87,10 @@ impl CsvOptions {
     }
 
     /// Reads a file with these options.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Csv::open`], or if an option has a value that is not allowed.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Csv> {
         let path = path.as_ref();
         named("Csv::open", || {

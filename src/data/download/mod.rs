@@ -115,6 +115,11 @@ impl Download {
     }
 
     /// The path of the file in the cache, where it is fetched to first if need be.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is malformed, the transfer still fails after its retries, the SHA-256 differs,
+    /// or the file cannot be written.
     pub fn cached(&self) -> Result<PathBuf> {
         self.run(|address| {
             let folder = self.cache.clone().map_or_else(cache::default_folder, Ok)?;
@@ -124,6 +129,10 @@ impl Download {
     }
 
     /// [`cached`](Self::cached), at a path of your choice, whose folders are made if need be.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`cached`](Self::cached).
     pub fn save_as(&self, path: impl AsRef<Path>) -> Result<()> {
         self.run(|address| self.fetch_unless_present(address, path.as_ref()).and_then(expect_found))
     }

@@ -47,11 +47,19 @@ impl StateDict {
     /// assert_eq!(labels.to_vec(), [3, 1, 2]);
     /// # Ok::<(), tensure::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read, is damaged or too large, or has a format whose feature is off.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         open(path.as_ref(), None)
     }
 
     /// [`open`](Self::open), with another limit on the total bytes of the tensors.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`open`](Self::open).
     pub fn open_with_limit(path: impl AsRef<Path>, bytes: u64) -> Result<Self> {
         open(path.as_ref(), Some(bytes))
     }
@@ -60,6 +68,10 @@ impl StateDict {
     ///
     /// A name that ends in `.npz` or `.npy` gives that format, with the feature `npy`. `.pt`,
     /// `.pth` and `.bin` are refused. Any other gives safetensors.
+    ///
+    /// # Errors
+    ///
+    /// If the format is refused or cannot hold a tensor, or the file cannot be written.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         save(self, path.as_ref())
     }

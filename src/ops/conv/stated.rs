@@ -1,7 +1,7 @@
 //! Convolutions whose caller states the result's shape.
 
 use tensure_kernels::traits::ConvDirection::{Forward, Transposed};
-use tensure_kernels::{Device, Float, Tuple};
+use tensure_kernels::{Device, Float};
 use tensure_macros::operation;
 use tensure_shapes::{Const, Dim, WindowSizes, stated};
 
@@ -9,9 +9,9 @@ use super::computed::Bias;
 use super::erased::convolve;
 use super::rules::{SplitsChannels, check_groups};
 use super::settings::{ConvSettings, Height, PerAxis, Width};
-use crate::autograd::Var;
 use crate::error::Result;
-use crate::tensor::Tensor;
+use crate::ops::shape::as_stated;
+use crate::tensor::{HasShape, Tensor};
 
 /// The window down the rows, if the types fix it.
 const fn down<Kernel: Dim, Z: ConvSettings<Padding: PerAxis>>() -> Option<WindowSizes> {
@@ -21,12 +21,6 @@ const fn down<Kernel: Dim, Z: ConvSettings<Padding: PerAxis>>() -> Option<Window
 /// The window across the columns, if the types fix it.
 const fn across<Kernel: Dim, Z: ConvSettings<Padding: PerAxis>>() -> Option<WindowSizes> {
     WindowSizes::of::<Kernel, Width<Z::Stride>, Width<Z::Padding>, Width<Z::Dilation>>()
-}
-
-fn confirm(result: Var, stated: &[usize]) -> Result<Var> {
-    let sizes = result.sizes();
-    ensure!(**sizes == *stated, Shape, "the result has shape {sizes}, not {}", Tuple(stated));
-    Ok(result)
 }
 
 impl<B: Dim, C: Dim, L: Dim, E: Float, D: Device> Tensor<(B, C, L), E, D> {
@@ -47,7 +41,7 @@ impl<B: Dim, C: Dim, L: Dim, E: Float, D: Device> Tensor<(B, C, L), E, D> {
         weight: &Tensor<(O, Part, K), E, D>,
         bias: Bias<'_, O, E, D>,
         settings: Z,
-        shape: (B, O, Length),
+        shape: impl HasShape<Shape = (B, O, Length)>,
     ) -> Result<Tensor<(B, O, Length), E, D>>
     where
         Z: ConvSettings<
@@ -60,7 +54,7 @@ impl<B: Dim, C: Dim, L: Dim, E: Float, D: Device> Tensor<(B, C, L), E, D> {
         const { stated::window::<L, Length>("conv1d_as", across::<K, Z>(), false) };
         let bias = bias.map(|bias| &bias.var);
         let result = convolve(Forward, 1, &self.var, &weight.var, bias, &settings.values())?;
-        confirm(result, &[shape.0.size(), shape.1.size(), shape.2.size()]).map(Tensor::wrap)
+        as_stated(result, shape)
     }
 
     /// [`conv_transpose1d`](Self::conv_transpose1d) with a result of the stated `shape`, which generic code can call
@@ -79,7 +73,7 @@ impl<B: Dim, C: Dim, L: Dim, E: Float, D: Device> Tensor<(B, C, L), E, D> {
         weight: &Tensor<(C, Part, K), E, D>,
         bias: Bias<'_, O, E, D>,
         settings: Z,
-        shape: (B, O, Length),
+        shape: impl HasShape<Shape = (B, O, Length)>,
     ) -> Result<Tensor<(B, O, Length), E, D>>
     where
         Z: ConvSettings<Padding: PerAxis>,
@@ -94,7 +88,7 @@ impl<B: Dim, C: Dim, L: Dim, E: Float, D: Device> Tensor<(B, C, L), E, D> {
         };
         let bias = bias.map(|bias| &bias.var);
         let result = convolve(Transposed, 1, &self.var, &weight.var, bias, &settings.values())?;
-        confirm(result, &[shape.0.size(), shape.1.size(), shape.2.size()]).map(Tensor::wrap)
+        as_stated(result, shape)
     }
 }
 
@@ -117,7 +111,7 @@ impl<B: Dim, C: Dim, H: Dim, W: Dim, E: Float, D: Device> Tensor<(B, C, H, W), E
         weight: &Tensor<(O, Part, KH, KW), E, D>,
         bias: Bias<'_, O, E, D>,
         settings: Z,
-        shape: (B, O, Rows, Columns),
+        shape: impl HasShape<Shape = (B, O, Rows, Columns)>,
     ) -> Result<Tensor<(B, O, Rows, Columns), E, D>>
     where
         Z: ConvSettings<
@@ -131,8 +125,7 @@ impl<B: Dim, C: Dim, H: Dim, W: Dim, E: Float, D: Device> Tensor<(B, C, H, W), E
         const { stated::window::<W, Columns>("conv2d_as", across::<KW, Z>(), false) };
         let bias = bias.map(|bias| &bias.var);
         let result = convolve(Forward, 2, &self.var, &weight.var, bias, &settings.values())?;
-        confirm(result, &[shape.0.size(), shape.1.size(), shape.2.size(), shape.3.size()])
-            .map(Tensor::wrap)
+        as_stated(result, shape)
     }
 
     /// [`conv_transpose2d`](Self::conv_transpose2d) with a result of the stated `shape`, which generic code can call
@@ -159,7 +152,7 @@ impl<B: Dim, C: Dim, H: Dim, W: Dim, E: Float, D: Device> Tensor<(B, C, H, W), E
         weight: &Tensor<(C, Part, KH, KW), E, D>,
         bias: Bias<'_, O, E, D>,
         settings: Z,
-        shape: (B, O, Rows, Columns),
+        shape: impl HasShape<Shape = (B, O, Rows, Columns)>,
     ) -> Result<Tensor<(B, O, Rows, Columns), E, D>>
     where
         Z: ConvSettings<Padding: PerAxis>,
@@ -181,7 +174,6 @@ impl<B: Dim, C: Dim, H: Dim, W: Dim, E: Float, D: Device> Tensor<(B, C, H, W), E
         };
         let bias = bias.map(|bias| &bias.var);
         let result = convolve(Transposed, 2, &self.var, &weight.var, bias, &settings.values())?;
-        confirm(result, &[shape.0.size(), shape.1.size(), shape.2.size(), shape.3.size()])
-            .map(Tensor::wrap)
+        as_stated(result, shape)
     }
 }

@@ -11,7 +11,7 @@ use super::rules::{self, UpsampleShape};
 use crate::error::Result;
 use crate::ops::PerAxis;
 use crate::ops::shape::as_stated;
-use crate::tensor::Tensor;
+use crate::tensor::{HasShape, Tensor};
 
 /// How a resized image takes its values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -88,7 +88,7 @@ impl<B: Dim, C: Dim, H: Dim, W: Dim, E: Float, D: Device> Tensor<(B, C, H, W), E
         &self,
         factor: Factor,
         mode: Interpolation,
-        shape: (ToB, ToC, ToH, ToW),
+        shape: impl HasShape<Shape = (ToB, ToC, ToH, ToW)>,
     ) -> Result<Tensor<(ToB, ToC, ToH, ToW), E, D>> {
         const {
             rules::planes::<B, C, ToB, ToC>("upsample_as");

@@ -10,7 +10,7 @@ use super::rules::{self, PoolShape};
 use super::settings::PoolSettings;
 use crate::error::Result;
 use crate::ops::shape::as_stated;
-use crate::tensor::Tensor;
+use crate::tensor::{HasShape, Tensor};
 
 type Pooled<S, P, Twin, E, D> = Tensor<<S as PoolShape<P, Twin>>::Out, E, D>;
 
@@ -71,7 +71,7 @@ impl<B: Dim, C: Dim, H: Dim, W: Dim, E: Float, D: Device> Tensor<(B, C, H, W), E
     pub fn try_max_pool2d_as<P: PoolSettings, ToB: Dim, ToC: Dim, ToH: Dim, ToW: Dim>(
         &self,
         settings: P,
-        shape: (ToB, ToC, ToH, ToW),
+        shape: impl HasShape<Shape = (ToB, ToC, ToH, ToW)>,
     ) -> Result<Tensor<(ToB, ToC, ToH, ToW), E, D>> {
         const {
             rules::planes::<B, C, ToB, ToC>("max_pool2d_as");
@@ -92,7 +92,7 @@ impl<B: Dim, C: Dim, H: Dim, W: Dim, E: Float, D: Device> Tensor<(B, C, H, W), E
     pub fn try_avg_pool2d_as<P, ToB: Dim, ToC: Dim, ToH: Dim, ToW: Dim>(
         &self,
         settings: P,
-        shape: (ToB, ToC, ToH, ToW),
+        shape: impl HasShape<Shape = (ToB, ToC, ToH, ToW)>,
     ) -> Result<Tensor<(ToB, ToC, ToH, ToW), E, D>>
     where
         P: PoolSettings<Dilation = Const<1>>,
@@ -161,7 +161,7 @@ impl<B: Dim, C: Dim, L: Dim, E: Float, D: Device> Tensor<(B, C, L), E, D> {
     pub fn try_max_pool1d_as<P, ToB: Dim, ToC: Dim, ToL: Dim>(
         &self,
         settings: P,
-        shape: (ToB, ToC, ToL),
+        shape: impl HasShape<Shape = (ToB, ToC, ToL)>,
     ) -> Result<Tensor<(ToB, ToC, ToL), E, D>>
     where
         P: PoolSettings<Kernel: Dim, Stride: Dim, Padding: Dim, Dilation: Dim>,
@@ -184,7 +184,7 @@ impl<B: Dim, C: Dim, L: Dim, E: Float, D: Device> Tensor<(B, C, L), E, D> {
     pub fn try_avg_pool1d_as<P, ToB: Dim, ToC: Dim, ToL: Dim>(
         &self,
         settings: P,
-        shape: (ToB, ToC, ToL),
+        shape: impl HasShape<Shape = (ToB, ToC, ToL)>,
     ) -> Result<Tensor<(ToB, ToC, ToL), E, D>>
     where
         P: PoolSettings<Kernel: Dim, Stride: Dim, Padding: Dim, Dilation = Const<1>>,

@@ -80,6 +80,10 @@ pub fn save_npy<S: Shape, E: Element, D: Device>(
 /// Reads an npy file onto a device. Its shape and element type must be those of the result.
 ///
 /// To convert, or to look before reading, use [`StateDict::open`]. See [`save_npy`] for an example.
+///
+/// # Errors
+///
+/// If the file cannot be read, is no npy file, or has another shape or element type.
 pub fn load_npy<S: Shape, E: Element, D: Device>(
     device: &D,
     path: impl AsRef<Path>,
