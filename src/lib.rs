@@ -19,7 +19,34 @@
 //! | See where time and memory go | [`profile`] |
 //!
 //! Whatever can fail on run-time sizes, indices, memory or a device has a `try_` form that returns
-//! an [`Error`]. The plain form panics with the same text, at the caller's line.
+//! an [`Error`]. The plain form panics with the same text, at the caller's line. What has only one
+//! form and returns a [`Result`] is what programs expect to fail: files, the network, opening a
+//! device and an optimizer's step.
+//!
+//! # Names
+//!
+//! | Form | Means |
+//! |---|---|
+//! | `sum_along` | Along some axes, where `sum` takes everything |
+//! | `zeros_like` | With a shape as a value, or a tensor's, where `zeros` takes it from the type |
+//! | `slice_as` | With the result's shape stated, where `slice` computes it |
+//! | `cross_entropy_with` | With more settings |
+//! | `mse_loss_each` | The terms, where `mse_loss` gives their mean |
+//! | `LinearOf`, `with_sizes` | For any dimensions, where `Linear` and `new` take `const` sizes |
+//!
+//! A call that makes something on a device takes the device first, and a call along an axis takes
+//! the axis first. Settings start from `new()` and are changed by methods.
+//!
+//! # Stability
+//!
+//! What these pages show is stable, apart from the methods of the [`kernels`] traits. Hidden items,
+//! and traits that a signature names but no page shows, are not. These traits are for you to
+//! implement: [`nn::Module`], [`nn::Forward`], [`nn::FromModule`], [`nn::WithDevice`],
+//! [`nn::WithDtype`], [`io::State`], [`data::Dataset`], and those of `models`. They gain only methods
+//! that have a default. The others can gain anything.
+//!
+//! The types of other crates that appear here are half's floats, num-complex's numbers, rayon's
+//! parallel iterators and, with its feature, ndarray's arrays.
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 

@@ -9,6 +9,7 @@ macro_rules! pages {
 
 pages! {
     Readme "../README.md"
+    Architecture "../docs/architecture.md"
     Data "../docs/data.md"
     Files "../docs/files.md"
     Gradients "../docs/gradients.md"
