@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use tensure_kernels::{AnyDevice, DType, Device, Element, Float};
 
-use super::slot::{Handle, Slot};
+use super::Slot;
+use super::handle::Handle;
 use crate::autograd::Id;
 use crate::error::Result;
 use crate::raw::RawTensor;

@@ -8,6 +8,7 @@ use tensure_kernels::{DType, Device, Element, Sizes};
 use tensure_macros::operation;
 use tensure_shapes::Shape;
 
+use super::handle::{Handle, Origin};
 use super::visitor::{Part, walk};
 use super::{Module, Slot};
 use crate::error::Result;
@@ -21,13 +22,15 @@ pub struct NamedParam {
     pub(crate) aliases: Vec<String>,
     pub(crate) slot: Arc<Slot>,
     sizes: Sizes,
+    /// The tied handles that this one's were cloned from.
+    origins: Vec<Origin>,
 }
 
 /// A module's parameters and buffers, each once, in the order of their first paths.
 pub(crate) fn named_slots<M: Module + ?Sized>(module: &M) -> Vec<NamedParam> {
     let (mut all, mut positions) = (Vec::<NamedParam>::new(), HashMap::new());
     walk(module, &mut |path, part| {
-        let Part::Slot(slot) = part else { return };
+        let Part::Handle(Handle { slot, origin, .. }) = part else { return };
         let position = *positions.entry(slot.id).or_insert(all.len());
         match all.get_mut(position) {
             Some(first) => first.aliases.push(path.into()),
@@ -38,11 +41,35 @@ pub(crate) fn named_slots<M: Module + ?Sized>(module: &M) -> Vec<NamedParam> {
                     aliases: Vec::new(),
                     slot: slot.clone(),
                     sizes,
+                    origins: Vec::new(),
                 });
             }
         }
+        all[position].origins.extend(origin);
     });
     all
+}
+
+/// Refuses separate parameters that are clones of the two ends of one tie.
+pub(crate) fn check_ties(parameters: &[NamedParam]) -> Result<()> {
+    let clones = Vec::from_iter(parameters.iter().filter(|named| !named.origins.is_empty()));
+    for (place, first) in clones.iter().enumerate() {
+        let is_other_end = |other: &&&NamedParam| {
+            other.origins[0].moment == first.origins[0].moment
+                && !other.origins.iter().any(|origin| first.origins.contains(origin))
+        };
+        if let Some(other) = clones[place + 1..].iter().find(is_other_end) {
+            bail!(
+                Argument,
+                "`{}` and `{}` are clones of tied parameters, but are not tied: one layer was cloned \
+                 apart from the other. Clone the whole model first, or `tie` them, or make them \
+                 separate with `Param::new`",
+                first.name,
+                other.name
+            );
+        }
+    }
+    Ok(())
 }
 
 impl NamedParam {

@@ -9,8 +9,8 @@ use tensure_kernels::{Device, Element, Float};
 use tensure_macros::operation;
 use tensure_shapes::Shape;
 
-use super::slot::{Handle, Role};
-use super::{Conversion, FromModule, Module, Visitor, WithDevice, WithDtype};
+use super::handle::Handle;
+use super::{Conversion, FromModule, Module, Role, Visitor, WithDevice, WithDtype};
 use crate::autograd::Var;
 use crate::error::{Result, or_panic};
 use crate::tensor::{GhostTensor, HasGhost, Tensor, Types};
@@ -71,7 +71,9 @@ impl<S: Shape, E: Float, D: Device> Param<S, E, D> {
     /// tied through loading, `to_device`, `to_dtype` and `clone`.
     ///
     /// The clones of tied parameters are tied to each other when they are made one after the
-    /// other, before either is used, as they are when a model that holds both is cloned.
+    /// other, before either is used, as they are when a model that holds both is cloned. So use or
+    /// drop the clone of one such layer before you clone the other, or the model. If that splits a
+    /// model's tie, an optimizer's step says so. `Param::new(&weight.tensor())` is never tied.
     ///
     /// ```
     /// # use tensure::prelude::*;
@@ -162,7 +164,7 @@ macro_rules! holders {
 
         impl<S, E, D> Module for $holder<S, E, D> {
             fn visit(&self, visitor: &mut Visitor<'_>) {
-                visitor.slot(&self.handle.slot);
+                visitor.handle(&self.handle);
             }
         }
 

@@ -1,9 +1,8 @@
 //! The shared, type-erased place where a parameter or a buffer keeps its values.
 
-use std::cell::RefCell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard, Weak};
+use std::sync::{PoisonError, RwLock, RwLockWriteGuard};
 
 use tensure_kernels::DType;
 
@@ -37,6 +36,38 @@ pub(crate) struct Slot {
 }
 
 impl Slot {
+    pub(super) fn new(dtype: DType, values: RawTensor, role: Role, trainable: bool) -> Self {
+        Self {
+            id: Id::fresh(),
+            role,
+            dtype,
+            values: RwLock::new(values),
+            trainable: trainable.into(),
+            version: 0.into(),
+            used: false.into(),
+            seats: 0.into(),
+        }
+    }
+
+    /// A number for a new handle.
+    pub(super) fn next_seat(&self) -> usize {
+        self.seats.fetch_add(1, Relaxed)
+    }
+
+    pub(super) fn was_ever_tied(&self) -> bool {
+        self.seats.load(Relaxed) > 1
+    }
+
+    /// The slot and the number of writes so far, which together stand for its values.
+    pub(super) fn moment(&self) -> (Id, usize) {
+        (self.id, self.version.load(Relaxed))
+    }
+
+    /// Whether nothing has read or written the values.
+    pub(super) fn is_untouched(&self) -> bool {
+        !self.used.load(Relaxed) && self.version.load(Relaxed) == 0
+    }
+
     /// The values in the type that they are held in.
     pub fn held(&self) -> RawTensor {
         // Tested first, so that threads that share a model do not fight over the cache line.
@@ -109,87 +140,5 @@ impl Slot {
 
     pub fn set_trainable(&self, trainable: bool) {
         self.trainable.store(trainable && self.role == Role::Parameter, Relaxed);
-    }
-}
-
-/// One of the places in a model that hold a slot. Tied parameters are several handles on one.
-pub(super) struct Handle {
-    pub slot: Arc<Slot>,
-    seat: usize,
-}
-
-impl Handle {
-    pub fn new(values: RawTensor, role: Role, trainable: bool) -> Self {
-        Self::typed(values.dtype(), values, role, trainable)
-    }
-
-    fn typed(dtype: DType, values: RawTensor, role: Role, trainable: bool) -> Self {
-        Self::on(Arc::new(Slot {
-            id: Id::fresh(),
-            role,
-            dtype,
-            values: RwLock::new(values),
-            trainable: trainable.into(),
-            version: 0.into(),
-            used: false.into(),
-            seats: 0.into(),
-        }))
-    }
-
-    /// Another handle on a slot.
-    pub fn on(slot: Arc<Slot>) -> Self {
-        Self { seat: slot.seats.fetch_add(1, Relaxed), slot }
-    }
-
-    /// A new slot like this one, with these values for this type.
-    pub fn like(&self, dtype: DType, values: RawTensor) -> Self {
-        Self::typed(dtype, values, self.slot.role, self.slot.is_trainable())
-    }
-
-    fn copy(&self) -> Self {
-        self.like(self.slot.dtype, self.slot.held())
-    }
-}
-
-/// A copy of a tied slot that the slot's other handles can still join.
-struct OpenCopy {
-    source: Id,
-    source_version: usize,
-    seats_taken: Vec<usize>,
-    copy: Weak<Slot>,
-}
-
-thread_local! {
-    static OPEN_COPIES: RefCell<Vec<OpenCopy>> = const { RefCell::new(Vec::new()) };
-}
-
-/// A clone has a slot of its own, and the clones of tied handles share one.
-///
-/// `Clone` gives a field no word of its neighbours. So the first handle to be cloned leaves its
-/// copy open on this thread, and each other handle joins it, once, until the copy is used or the
-/// source changes.
-impl Clone for Handle {
-    fn clone(&self) -> Self {
-        let (source, source_version) = (self.slot.id, self.slot.version.load(Relaxed));
-        if self.slot.seats.load(Relaxed) == 1 {
-            return self.copy();
-        }
-        OPEN_COPIES.with_borrow_mut(|open| {
-            let untouched =
-                |copy: &Arc<Slot>| !copy.used.load(Relaxed) && copy.version.load(Relaxed) == 0;
-            if let Some(entry) = open.iter_mut().find(|entry| entry.source == source)
-                && entry.source_version == source_version
-                && !entry.seats_taken.contains(&self.seat)
-                && let Some(copy) = entry.copy.upgrade().filter(untouched)
-            {
-                entry.seats_taken.push(self.seat);
-                return Self::on(copy);
-            }
-            let first = self.copy();
-            let copy = Arc::downgrade(&first.slot);
-            open.retain(|entry| entry.source != source && entry.copy.strong_count() > 0);
-            open.push(OpenCopy { source, source_version, seats_taken: vec![self.seat], copy });
-            first
-        })
     }
 }

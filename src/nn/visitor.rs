@@ -1,9 +1,9 @@
 //! The walk over a module's parts.
 
 use std::fmt::{self, Display, Write};
-use std::sync::Arc;
 
-use super::{Mode, Module, Slot};
+use super::handle::Handle;
+use super::{Mode, Module};
 
 /// Goes through a module and keeps the dotted path of where it is, as in `blocks.0.norm.weight`.
 pub struct Visitor<'a> {
@@ -13,7 +13,7 @@ pub struct Visitor<'a> {
 
 /// A leaf of a module.
 pub(super) enum Part<'a> {
-    Slot(&'a Arc<Slot>),
+    Handle(&'a Handle),
     Mode(&'a Mode),
 }
 
@@ -42,8 +42,8 @@ impl Visitor<'_> {
         parent
     }
 
-    pub(super) fn slot(&mut self, slot: &Arc<Slot>) {
-        (self.found)(self.path.get(1..).unwrap_or(""), Part::Slot(slot));
+    pub(super) fn handle(&mut self, handle: &Handle) {
+        (self.found)(self.path.get(1..).unwrap_or(""), Part::Handle(handle));
     }
 
     pub(super) fn mode(&mut self, mode: &Mode) {

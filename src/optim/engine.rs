@@ -11,7 +11,7 @@ use super::state::SavedState;
 use super::{ParamGroup, Schedule};
 use crate::autograd::{Gradients, Id};
 use crate::error::Result;
-use crate::nn::{Module, NamedParam};
+use crate::nn::{Module, NamedParam, check_ties};
 use crate::ops::elementwise::raw::cast;
 use crate::raw::RawTensor;
 
@@ -70,6 +70,7 @@ impl Engine {
         self.check_settings()?;
         let mut parameters = module.named_parameters();
         parameters.retain(NamedParam::is_trainable);
+        check_ties(&parameters)?;
         let unused: Vec<_> = parameters
             .iter()
             .filter(|p| gradients.find(p.slot.id).is_none())
