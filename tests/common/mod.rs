@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each test file uses a part")]
 
 pub mod fixtures;
+pub mod fuzz;
 
 use std::fmt::Debug;
 use std::process::Command;

@@ -5,7 +5,8 @@ use tensure::prelude::*;
 use tensure::{ErrorKind, Result};
 
 use crate::common::assert_error;
-use crate::mutate::{file, fuzz};
+use crate::common::fuzz::fuzz;
+use crate::file;
 
 crate::on_every_device!(columns_by_name_and_position);
 
@@ -261,8 +262,8 @@ fn fuzzed_files_are_read_or_refused() {
     let words =
         "\"|\"\"|,|;|\t|\n|\r|.|# |e|-|9|1e400|\0|\u{feff}|\u{2212}|sep=|Total| ".split('|');
     let tokens: Vec<_> = words.map(str::as_bytes).chain([&b"\xff\xfe"[..], b"\xd8"]).collect();
-    fuzz(&spellings(), &tokens, |path, bytes| {
-        let Ok(table) = Csv::open(path) else { return false };
+    fuzz(3000, &spellings(), &tokens, |bytes| {
+        let Ok(table) = Csv::open(file(bytes)) else { return false };
         assert!((1..=bytes.len()).contains(&(table.rows() * table.width())));
         let read = |column| table.column::<f64, _>(&Cpu::default(), column).ok();
         let columns: Vec<_> = (0..table.width()).filter_map(read).collect();

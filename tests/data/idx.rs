@@ -9,7 +9,8 @@ use tensure::prelude::*;
 use tensure::{ErrorKind, Result};
 
 use crate::common::assert_error;
-use crate::mutate::{file, fuzz};
+use crate::common::fuzz::fuzz;
+use crate::file;
 
 crate::on_every_device!(every_element_type_plain_and_gzipped);
 
@@ -121,20 +122,22 @@ fn fuzzed_files_are_read_rightly_or_refused() {
     let plain: Vec<_> = samples().into_iter().map(|sample| sample.0).collect();
     let both: Vec<_> = plain.iter().flat_map(|bytes| [gzip(bytes), bytes.clone()]).collect();
     let tokens: [&[u8]; 6] = [&[0], &[0xff; 4], &[0; 4], &[0x7f, 0xff], &[8], &[0x1f, 0x8b]];
-    fuzz(&both, &tokens, |path, bytes| match load_idx::<DynShape, f64, _>(&Cpu::default(), path) {
-        // The checksum lets only harmless changes through.
-        Ok(x) if bytes[0] == 0x1f => {
-            assert!(samples().iter().any(|sample| x.to_vec() == sample.1));
-            true
-        }
-        Ok(x) => {
-            let size = [1, 1, 0, 2, 4, 4, 8][usize::from(bytes[2] - 8)];
-            assert_eq!(bytes.len(), 4 + 4 * x.rank() + size * x.numel());
-            true
-        }
-        Err(error) => {
-            assert_eq!(error.kind(), ErrorKind::Format, "{error}");
-            false
+    fuzz(3000, &both, &tokens, |bytes| {
+        match load_idx::<DynShape, f64, _>(&Cpu::default(), file(bytes)) {
+            // The checksum lets only harmless changes through.
+            Ok(x) if bytes[0] == 0x1f => {
+                assert!(samples().iter().any(|sample| x.to_vec() == sample.1));
+                true
+            }
+            Ok(x) => {
+                let size = [1, 1, 0, 2, 4, 4, 8][usize::from(bytes[2] - 8)];
+                assert_eq!(bytes.len(), 4 + 4 * x.rank() + size * x.numel());
+                true
+            }
+            Err(error) => {
+                assert_eq!(error.kind(), ErrorKind::Format, "{error}");
+                false
+            }
         }
     });
 }

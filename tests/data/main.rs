@@ -8,6 +8,12 @@ mod csv;
 #[cfg(feature = "idx")]
 mod idx;
 mod loader;
-#[cfg(any(feature = "idx", feature = "csv"))]
-mod mutate;
 mod prefetch;
+
+/// A temporary file with these contents.
+#[cfg(any(feature = "idx", feature = "csv"))]
+fn file(contents: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, contents).unwrap();
+    file
+}

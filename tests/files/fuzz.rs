@@ -1,10 +1,7 @@
 //! Seeded mutations of good files. Each must be read or refused, and never cause a panic.
-//!
-//! `TENSURE_FUZZ_ROUNDS` sets how many there are of each file, and `TENSURE_FUZZ_SEED` which.
 
 use tensure::ErrorKind;
 use tensure::prelude::*;
-use tensure_kernels::Draw;
 
 use crate::support::{elements, fixture, scratch};
 
@@ -28,69 +25,36 @@ const TOKENS: [&[u8]; 16] = [
     b"PK\x06\x07",
 ];
 
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
-}
-
-/// Up to three changes. Most keep the length, since a shift spoils every offset at once.
-fn mutate(original: &[u8], draw: Draw) -> Vec<u8> {
-    let mut count = 0;
-    let mut below = |bound: usize| {
-        count += 1;
-        draw.below(count, bound as u64) as usize
-    };
-    let mut bytes = original.to_vec();
-    for _ in 0..=below(3) {
-        let at = below(bytes.len());
-        let piece = match below(5) {
-            0 => vec![bytes[at] ^ (1 << below(8))],
-            1 => vec![below(256) as u8],
-            2 => vec![bytes[at].wrapping_add([1, 255][below(2)])],
-            3 => TOKENS[below(TOKENS.len())].to_vec(),
-            _ => original[below(original.len())..].iter().take(1 + below(24)).copied().collect(),
-        };
-        let removed = if below(4) == 0 { below(8) } else { piece.len() };
-        bytes.splice(at..bytes.len().min(at + removed), piece);
-    }
-    bytes
-}
-
 /// `wrap` makes a file of each mutation of `original`.
-fn fuzz(original: &[u8], wrap: impl Fn(Vec<u8>) -> Vec<u8>) {
-    let (seed, rounds) = (setting("TENSURE_FUZZ_SEED", 0), setting("TENSURE_FUZZ_ROUNDS", 500));
-    let (dev, (_folder, path), mut read) = (Cpu::default(), scratch("mutant"), 0);
-    for number in 0..rounds {
-        std::fs::write(&path, wrap(mutate(original, Draw { seed, number }))).unwrap();
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            match StateDict::open_with_limit(&path, 1 << 20) {
-                Ok(state) => state.names().map(|name| elements(&state, name, &dev).err()).collect(),
-                Err(error) => vec![Some(error)],
-            }
-        }));
-        let errors = outcome.unwrap_or_else(|_| panic!("seed {seed}, round {number}"));
-        read += u64::from(errors.iter().any(Option::is_none));
-        for error in errors.into_iter().flatten() {
+fn fuzz(original: &[u8], wrap: impl Fn(&[u8]) -> Vec<u8>) {
+    let (dev, (_folder, path)) = (Cpu::default(), scratch("mutant"));
+    crate::common::fuzz::fuzz(500, &[original.to_vec()], &TOKENS, |bytes| {
+        std::fs::write(&path, wrap(bytes)).unwrap();
+        let errors = match StateDict::open_with_limit(&path, 1 << 20) {
+            Ok(state) => state.names().map(|name| elements(&state, name, &dev).err()).collect(),
+            Err(error) => vec![Some(error)],
+        };
+        for error in errors.iter().flatten() {
             let blames_file =
                 matches!(error.kind(), ErrorKind::Format | ErrorKind::DType | ErrorKind::Shape);
-            let names_file = error.to_string().contains("mutant: ");
-            assert!(blames_file && names_file, "seed {seed}, round {number}: {error}");
+            assert!(blames_file && error.to_string().contains("mutant: "), "{error}");
         }
-    }
-    assert!(0 < read && read < rounds, "{read} of {rounds} mutations were read");
+        errors.iter().any(Option::is_none)
+    });
 }
 
 fn fuzz_fixtures(names: &[&str]) {
-    names.iter().for_each(|name| fuzz(&std::fs::read(fixture(name)).unwrap(), |bytes| bytes));
+    names.iter().for_each(|name| fuzz(&std::fs::read(fixture(name)).unwrap(), <[u8]>::to_vec));
 }
 
 #[test]
 fn safetensors() {
     let bytes = std::fs::read(fixture("types.safetensors")).unwrap();
-    fuzz(&bytes, |bytes| bytes);
+    fuzz(&bytes, <[u8]>::to_vec);
     // The header alone, with its length kept true.
     let len = u64::from_le_bytes(*bytes.first_chunk().unwrap());
     let (header, data) = bytes[8..].split_at(len as usize);
-    fuzz(header, |header| crate::safetensors::file(&String::from_utf8_lossy(&header), data));
+    fuzz(header, |header| crate::safetensors::file(&String::from_utf8_lossy(header), data));
 }
 
 #[test]
