@@ -3,13 +3,14 @@
 //! Going through Cargo with the same profile and features reuses the library that is already built.
 //! A feature that is not passed on costs a second build of it, and changes no result.
 
-use std::process::Command;
+#[path = "../common/cargo.rs"]
+mod cargo;
 
 use serde_json::Value;
 
 /// Builds this target with `--cfg <cfg>` and these variables set, and gives Cargo's messages.
 pub fn rebuild(cfg: &str, variables: &[(&str, &str)]) -> Vec<Value> {
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = cargo::cargo();
     cargo.current_dir(env!("CARGO_MANIFEST_DIR")).envs(variables.iter().copied());
     cargo.args(["rustc", "--offline", "--message-format=json", "--test", env!("CARGO_CRATE_NAME")]);
     cargo.args(["--profile", if cfg!(debug_assertions) { "test" } else { "release" }]);
