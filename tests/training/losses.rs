@@ -37,6 +37,10 @@ fn what_does_not_count_does_no_harm<D: Device>(dev: &D) {
     let x = dev.tensor([[f32::NEG_INFINITY, -1.], [-2., -3.]]).trace();
     let loss = nll_loss_with(&x, &dev.tensor([7, 1]), &CrossEntropyOptions::new().ignore_index(7));
     assert_eq!((loss.item(), loss.backward().get(&x).array()), (3., [[0., 0.], [0., -1.]]));
+    let labels = dev.tensor([1, 0]);
+    assert_eq!(nll_loss(&x, &labels).item(), 1.5);
+    let logits = dev.tensor([[0f32, -50.]; 2]);
+    assert_eq!(soft_cross_entropy(&logits, &labels.one_hot(Const::<2>).to_dtype()).item(), 25.);
     let loss = kl_div(&x, &dev.tensor([[0., 1.], [1., 0.]]));
     assert_eq!((loss.item(), loss.backward().get(&x).array()), (1.5, [[0., -0.5], [-0.5, 0.]]));
 }
