@@ -41,9 +41,10 @@
 //!
 //! What these pages show is stable, apart from the methods of the [`kernels`] traits. Hidden items,
 //! and traits that a signature names but no page shows, are not. These traits are for you to
-//! implement: [`nn::Module`], [`nn::Forward`], [`nn::FromModule`], [`nn::WithDevice`],
-//! [`nn::WithDtype`], [`io::State`], [`data::Dataset`], and those of `models`. They gain only methods
-//! that have a default. The others can gain anything.
+//! implement: [`nn::Module`](trait@nn::Module),
+//! [`nn::Forward`], [`nn::BuildModule`](trait@nn::BuildModule),
+//! [`nn::FromModule`], [`nn::WithDevice`], [`nn::WithDtype`], [`io::State`], [`data::Dataset`], and
+//! those of `models`. They gain only methods that have a default. The others can gain anything.
 //!
 //! The types of other crates that appear here are half's floats, num-complex's numbers, rayon's
 //! parallel iterators and, with its feature, ndarray's arrays.

@@ -69,6 +69,7 @@ impl DType {
     }
 
     /// The type that arithmetic on this one is done in: `f32` for the halves, else itself.
+    #[doc(hidden)]
     #[inline]
     pub const fn widened(self) -> Self {
         if self.is_half() { Self::F32 } else { self }
