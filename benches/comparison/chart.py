@@ -75,8 +75,9 @@ def draw(results: Results) -> str:
         marks += group(name, row, top + GAP // 2, axis)
         top += height
     for ratio in (2.0**power for power in range(axis.first, axis.last + 1)):
+        label = f"{ratio:g}×" if ratio >= 1 else f"1/{1 / ratio:g}"
         bands.append(line(f"M{axis(ratio)} {TOP}V{top}", ACCENT if ratio == 1 else GRID))
-        bands.append(text(axis(ratio), TOP - 10, f"{ratio:g}×", FAINT, 'text-anchor="middle"'))
+        bands.append(text(axis(ratio), TOP - 10, label, FAINT, 'text-anchor="middle"'))
 
     title = "Time as a multiple of Tensure's: further right is slower"
     key = "Dot: the median. Bar: the 10th to 90th percentile. Dashes: the target for the fastest peer."
