@@ -145,7 +145,12 @@ impl<'a, T: Working> Elements<'a, T> {
 }
 
 impl Cpu {
-    fn converted(&self, view: View<'_>, dtype: DType, layout: &Layout) -> Result<Buffer> {
+    pub(super) fn converted(
+        &self,
+        view: View<'_>,
+        dtype: DType,
+        layout: &Layout,
+    ) -> Result<Buffer> {
         let mut buffer = self.allocate(dtype, layout.len())?;
         let target = ViewMut::new(&mut buffer, layout)?;
         if view.dtype() == dtype {

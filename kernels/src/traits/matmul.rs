@@ -1,17 +1,19 @@
 //! Matrix products.
 
-use crate::sealed::Sealed;
-use crate::{Buffer, DType, Layout, Result, View};
+use super::{ElementwiseKernel, Function, Map, Operand, SliceKernel};
+use crate::{Buffer, DType, Layout, Result, Scalar, View, ViewMut};
 
 /// A batch of matrix products: `(.., m, k)` by `(.., k, n)`, plus a bias of `(n,)` on every row.
 ///
-/// Both sides have the same leading sizes. A side that the batch shares has stride 0 there.
+/// Both sides have the same leading sizes. A side that the batch shares has stride 0 there. Beside
+/// an `f32` left side, the right may hold halves if the device [widens](MatMulKernel::widens_right_sides) them.
 #[derive(Clone, Copy)]
 pub struct Product<'a> {
     pub(crate) left: View<'a>,
     pub(crate) right: View<'a>,
     pub(crate) bias: Option<View<'a>>,
     pub(crate) result: Layout,
+    pub(crate) is_frozen: bool,
 }
 
 impl<'a> Product<'a> {
@@ -23,13 +25,22 @@ impl<'a> Product<'a> {
             ([batch @ .., _, k], [same @ .., inner, n]) if batch == same && k == inner => *n,
             _ => bail!(Shape, "cannot multiply shape {a} by {b}"),
         };
-        right.buffer().expect_dtype(left.dtype())?;
+        if !(left.dtype() == DType::F32 && right.dtype().is_half()) {
+            right.buffer().expect_dtype(left.dtype())?;
+        }
         if let Some(bias) = bias {
             let sizes = bias.layout().sizes();
             ensure!(**sizes == [n], Shape, "a bias of shape {sizes} does not fit {n} columns");
             bias.buffer().expect_dtype(left.dtype())?;
         }
-        Ok(Self { left, right, bias, result: Layout::dense(&a.with(a.len() - 1, n))? })
+        let result = Layout::dense(&a.with(a.len() - 1, n))?;
+        Ok(Self { left, right, bias, result, is_frozen: false })
+    }
+
+    /// Says that the right side is likely to be used again unchanged. It changes no result.
+    #[inline]
+    pub fn frozen(self) -> Self {
+        Self { is_frozen: true, ..self }
     }
 
     /// The layout of the result.
@@ -38,7 +49,7 @@ impl<'a> Product<'a> {
         &self.result
     }
 
-    /// The type of all of the elements.
+    /// The type of the result.
     #[inline]
     pub fn dtype(&self) -> DType {
         self.left.dtype()
@@ -52,8 +63,90 @@ impl<'a> Product<'a> {
     }
 }
 
+/// An elementwise function to apply to a product.
+#[derive(Clone, Copy)]
+pub enum Finish<'a> {
+    /// A function of the product alone.
+    Unary(Function),
+    /// A map of the product and of a second operand, which has the same sizes.
+    Binary(Map, View<'a>),
+    /// A function of the product, and its derivative there. The function's gradient must be one
+    /// that is computed from its input.
+    WithSlopes(Function),
+}
+
+impl Finish<'_> {
+    pub(crate) fn check(self, product: &Product<'_>) -> Result<()> {
+        let Self::Binary(_, operand) = self else { return Ok(()) };
+        let (sizes, other) = (product.result.sizes(), operand.layout().sizes());
+        ensure!(sizes == other, Shape, "cannot combine shapes {sizes} and {other}");
+        Ok(())
+    }
+}
+
+/// A product after a [`Finish`]. Both buffers have the product's layout.
+pub struct Finished {
+    /// The function's values.
+    pub values: Buffer,
+    /// Its derivative, for [`Finish::WithSlopes`].
+    pub slopes: Option<Buffer>,
+}
+
 /// Multiplies matrices of any number type. Halves accumulate in `f32`, and integers wrap.
-pub trait MatMulKernel: Sealed {
+pub trait MatMulKernel: ElementwiseKernel + SliceKernel {
     /// Computes a product.
     fn multiply_matrices(&self, product: &Product<'_>) -> Result<Buffer>;
+
+    /// Computes a product and applies a function to it, with the same bits as one after the other.
+    fn multiply_and_finish(&self, product: &Product<'_>, finish: Finish<'_>) -> Result<Finished> {
+        finish.check(product)?;
+        finish_in_passes(self, product, finish)
+    }
+
+    /// Adds a product of a differentiable type to a buffer that has its layout.
+    fn add_product(&self, product: &Product<'_>, sum: &mut Buffer) -> Result<()> {
+        add_in_passes(self, product, sum)
+    }
+
+    /// Whether a product may have an `f32` left side and halves on the right.
+    fn widens_right_sides(&self) -> bool {
+        false
+    }
+}
+
+/// [`MatMulKernel::multiply_and_finish`] as separate kernels.
+pub(crate) fn finish_in_passes(
+    device: &(impl MatMulKernel + ?Sized),
+    product: &Product<'_>,
+    finish: Finish<'_>,
+) -> Result<Finished> {
+    let (mut values, layout) = (device.multiply_matrices(product)?, &product.result);
+    let mut slopes = None;
+    if let Finish::WithSlopes(function) = finish {
+        let slopes = slopes.insert(device.allocate(values.dtype(), layout.len())?);
+        let operands = [Operand::Scalar(Scalar::ONE), Operand::View(View::new(&values, layout)?)];
+        device.map_elements(
+            Map::Gradient(function, 0),
+            &operands,
+            ViewMut::new(slopes, layout)?,
+        )?;
+    }
+    let (map, operands): (_, &[_]) = match finish {
+        Finish::Unary(function) | Finish::WithSlopes(function) => {
+            (Map::Value(function), &[Operand::Target])
+        }
+        Finish::Binary(map, operand) => (map, &[Operand::Target, Operand::View(operand)]),
+    };
+    device.map_elements(map, operands, ViewMut::new(&mut values, layout)?)?;
+    Ok(Finished { values, slopes })
+}
+
+/// [`MatMulKernel::add_product`] as separate kernels.
+pub(crate) fn add_in_passes(
+    device: &(impl MatMulKernel + ?Sized),
+    product: &Product<'_>,
+    sum: &mut Buffer,
+) -> Result<()> {
+    let (values, layout) = (device.multiply_matrices(product)?, &product.result);
+    device.add_region(View::new(&values, layout)?, ViewMut::new(sum, layout)?)
 }

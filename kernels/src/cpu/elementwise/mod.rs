@@ -10,11 +10,13 @@ mod exact;
 mod floats;
 mod halves;
 mod lanes;
+mod rows;
 mod run;
 
 use super::Cpu;
 use crate::traits::{ElementwiseKernel, Function, MAX_OPERANDS, Map, Operand};
 use crate::{DType, Result, ViewMut};
+pub(super) use rows::RowLoop;
 use run::Loop;
 
 /// A loop, and the types that it reads and writes.

@@ -42,6 +42,28 @@ impl<'a, T: Copy> Matrix<'a, T> {
         Self::new(data, 0, [rows, columns], [columns as isize, 1])
     }
 
+    /// A matrix to write, for reading.
+    #[inline]
+    pub(super) fn of(matrix: &'a MatrixMut<'_, T>) -> Self {
+        let MatrixMut { start, rows, columns, row_stride, .. } = *matrix;
+        let row_stride = row_stride as isize;
+        Self { start, rows, columns, row_stride, column_stride: 1, borrow: PhantomData }
+    }
+
+    /// The sizes and the strides, with no elements.
+    #[inline]
+    pub(super) fn shape(self) -> Matrix<'a, ()> {
+        let Self { start, rows, columns, row_stride, column_stride, .. } = self;
+        Matrix {
+            start: start.cast(),
+            rows,
+            columns,
+            row_stride,
+            column_stride,
+            borrow: PhantomData,
+        }
+    }
+
     #[inline]
     pub fn transposed(self) -> Self {
         let Self { rows, columns, row_stride, column_stride, .. } = self;

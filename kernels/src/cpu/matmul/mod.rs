@@ -3,11 +3,16 @@
 //! Other kernels use them inside their own tasks: [`multiply`] for one product of [`Matrix`] views,
 //! and [`Packed`] for a right side that is used many times or a [`Gathered`] left side.
 
+mod ahead;
 mod batch;
+mod finish;
+mod floats;
+mod kept;
 mod matrix;
 mod multiply;
 mod pack;
 mod packed;
+mod singles;
 #[cfg(test)]
 mod tests;
 mod thin;
@@ -17,71 +22,188 @@ mod tiled;
 pub(super) use matrix::{Matrix, MatrixMut, Start};
 pub(super) use multiply::{Multiply, multiply};
 pub(super) use packed::{Accumulator, Gathered, Packed};
-pub(super) use tile::{load, store};
+#[allow(unused_imports)]
+pub(super) use tile::{load, prefetch, store};
 
 use self::batch::Batch;
+use self::finish::Finisher;
+use self::floats::Floats;
+use self::kept::Kept;
+use self::singles::{Method, Singles};
+use self::tile::Tiling;
 use super::Cpu;
-use crate::traits::{MatMulKernel, MemoryKernel, Product, SliceKernel};
-use crate::{Buffer, Complex32, Complex64, DType, Result, View, bf16, f16};
+use crate::traits::{
+    Finish, Finished, MatMulKernel, MemoryKernel, Product, SliceKernel, add_in_passes,
+    finish_in_passes,
+};
+use crate::{Buffer, Complex32, Complex64, DType, Layout, Result, View};
+
+/// The largest size in a product that is too small to plan for.
+const SMALL: usize = 32;
 
 impl MatMulKernel for Cpu {
     fn multiply_matrices(&self, product: &Product<'_>) -> Result<Buffer> {
         let dtype = product.dtype();
         ensure!(dtype != DType::Bool, DType, "cannot multiply matrices of {dtype}");
-        let mut out = self.allocate(dtype, product.result.len())?;
+        let mut out = self.allocate(dtype.widened(), product.result.len())?;
         match dtype {
-            _ if out.is_empty() => {}
-            DType::F32 => {
-                self.multiply_as::<f32>(product, &mut out, |batch| batch.compute_tiled())?
+            DType::F32 => self.multiply_singles(product, out.host_mut()?, Start::Zero, None)?,
+            DType::F16 | DType::BF16 => {
+                self.multiply_halves(product, out.host_mut()?)?;
+                return self.rounded(out, dtype);
             }
             _ => {
-                crate::with_element!(dtype, T => self.multiply_as::<T>(product, &mut out, |batch| batch.compute())?;
-                F64 f64, F16 f16, BF16 bf16, I32 i32, I64 i64, U8 u8, Complex32 Complex32, Complex64 Complex64)
+                crate::with_element!(dtype, T => self.multiply_as::<T>(product, out.host_mut()?)?;
+                F64 f64, I32 i32, I64 i64, U8 u8, Complex32 Complex32, Complex64 Complex64)
             }
         }
         Ok(out)
     }
+
+    fn multiply_and_finish(&self, product: &Product<'_>, finish: Finish<'_>) -> Result<Finished> {
+        finish.check(product)?;
+        if product.dtype() == DType::F32 && product.dimensions().1 > 0 {
+            let room = || self.allocate(DType::F32, product.result.len());
+            let mut values = room()?;
+            let mut slopes = matches!(finish, Finish::WithSlopes(_)).then(room).transpose()?;
+            let (out, others) = (values.host_mut()?, slopes.as_mut().map(Buffer::host_mut));
+            if let Some(finisher) =
+                Finisher::new(finish, out, others.transpose()?.unwrap_or_default())
+            {
+                self.multiply_singles(product, out, Start::Zero, Some(&finisher))?;
+                return Ok(Finished { values, slopes });
+            }
+        }
+        finish_in_passes(self, product, finish)
+    }
+
+    fn add_product(&self, product: &Product<'_>, sum: &mut Buffer) -> Result<()> {
+        if product.dtype() == DType::F32
+            && product.bias.is_none()
+            && sum.len() == product.result.len()
+        {
+            return self.multiply_singles(product, sum.host_mut()?, Start::Existing, None);
+        }
+        add_in_passes(self, product, sum)
+    }
+
+    fn widens_right_sides(&self) -> bool {
+        true
+    }
 }
 
 impl Cpu {
-    fn multiply_as<T: Multiply>(
+    /// The start that a product's bias gives, if it has one. `copy` is room for making it dense.
+    #[inline]
+    fn biased<'a, T: Multiply>(
+        &self,
+        product: &Product<'a>,
+        copy: &'a mut Option<Buffer>,
+    ) -> Result<Option<Start<'a, T>>> {
+        let Some(bias) = product.bias.filter(|bias| !bias.layout().is_empty()) else {
+            return Ok(None);
+        };
+        Ok(Some(Start::Bias(if bias.layout().is_contiguous() {
+            &bias.buffer().host()?[bias.layout().offset()..][..bias.layout().len()]
+        } else {
+            copy.insert(self.copy_dense(bias)?).host()?
+        })))
+    }
+
+    fn multiply_as<T: Multiply>(&self, product: &Product<'_>, out: &mut [T]) -> Result<()> {
+        let mut copy = None;
+        let start = self.biased(product, &mut copy)?.unwrap_or(Start::Zero);
+        let Some(out) = stacked(product, out, start) else { return Ok(()) };
+        let Product { left, right, .. } = *product;
+        let sides = [left.buffer().host()?, right.buffer().host()?];
+        Batch::new(left.layout(), right.layout()).compute(sides, out, start)
+    }
+
+    /// Sets `out` to a product with an `f32` left side, plus its bias or else `start`.
+    fn multiply_singles(
         &self,
         product: &Product<'_>,
-        out: &mut Buffer,
-        compute: fn(&Batch<'_, T>) -> Result<()>,
+        out: &mut [f32],
+        start: Start<'_, f32>,
+        finisher: Option<&Finisher<'_>>,
     ) -> Result<()> {
-        let ((m, k, n), out) = (product.dimensions(), out.host_mut::<T>()?);
-        let dense_bias;
-        let start = match product.bias {
-            None => Start::Zero,
-            Some(bias) if bias.layout().is_contiguous() => {
-                Start::Bias(&bias.buffer().host()?[bias.layout().offset()..][..n])
-            }
-            Some(bias) => {
-                dense_bias = self.copy_dense(bias)?;
-                Start::Bias(dense_bias.host()?)
-            }
-        };
-        if k == 0 {
-            MatrixMut::dense(out, product.result.len() / n, n).begin(start);
+        let (mut copy, (m, k, n)) = (None, product.dimensions());
+        let start = self.biased(product, &mut copy)?.unwrap_or(start);
+        let Some(mut out) = stacked(product, out, start) else { return Ok(()) };
+        let Product { left, right, .. } = *product;
+        if product.result.rank() == 2 && m.max(k).max(n) <= SMALL && right.dtype() == DType::F32 {
+            multiply(matrix(left)?, matrix(right)?, out.block(0..m, 0..n), start)?;
+            finisher.inspect(|finisher| finisher.apply(&mut out));
             return Ok(());
         }
-        let (left, right) = (product.left, product.right);
-        if product.result.rank() == 2 && m.max(k).max(n) <= 32 {
-            return multiply(matrix(left)?, matrix(right)?, MatrixMut::dense(out, m, n), start);
-        }
-        compute(&Batch::new(
-            (left.buffer().host()?, left.layout()),
-            (right.buffer().host()?, right.layout()),
-            start,
-            out,
-        ))
+        let (batch, data) = (&Batch::new(left.layout(), right.layout()), right.buffer());
+        let (singles, brains, halves) = match data.dtype() {
+            DType::BF16 => (&[][..], data.host()?, &[][..]),
+            DType::F16 => (&[][..], &[][..], data.host()?),
+            _ => (data.host()?, &[][..], &[][..]),
+        };
+        let sides = &|index| match data.dtype() {
+            DType::BF16 => Floats::Bf16(batch.right.matrix(brains, index)),
+            DType::F16 => Floats::F16(batch.right.matrix(halves, index)),
+            _ => Floats::F32(batch.right.matrix(singles, index)),
+        };
+        let (tiling, left) = (Tiling::best(), left.buffer().host()?);
+        let work = Singles { tiling, batch, left, right: sides, out, start, finisher };
+        let method = work.method();
+        let kept = match (&method, sides(0)) {
+            (Method::Tiles, Floats::F32(matrix))
+                if product.is_frozen && work.gains_from_packed() =>
+            {
+                Some(Kept::for_use(right, matrix)?)
+            }
+            _ => None,
+        };
+        work.compute(method, kept.as_deref().and_then(Kept::packed))
     }
+
+    /// Sums in `f32`. The right side is read as it is, so a vector goes on the left.
+    fn multiply_halves(&self, product: &Product<'_>, out: &mut [f32]) -> Result<()> {
+        let turned = [product.right, product.left].map(|side| {
+            let rank = side.layout().rank();
+            side.layout().swap_axes(rank - 2, rank - 1)
+        });
+        let (left, right) = match (product.dimensions(), product.bias) {
+            ((.., 1), None) => (
+                View::new(product.right.buffer(), &turned[0])?,
+                View::new(product.left.buffer(), &turned[1])?,
+            ),
+            _ => (product.left, product.right),
+        };
+        let widen = |view: View<'_>| -> Result<(Buffer, Layout)> {
+            let layout = view.layout().densified();
+            Ok((self.converted(view, DType::F32, &layout)?, layout))
+        };
+        let (left, bias) = (widen(left)?, product.bias.map(widen).transpose()?);
+        let bias = bias.as_ref().map(|(buffer, layout)| View::new(buffer, layout)).transpose()?;
+        let product = Product::new(View::new(&left.0, &left.1)?, right, bias)?;
+        self.multiply_singles(&product, out, Start::Zero, None)
+    }
+}
+
+/// The results one under another, unless there is nothing to multiply and they are complete.
+#[inline]
+fn stacked<'a, T: Multiply>(
+    product: &Product<'_>,
+    out: &'a mut [T],
+    start: Start<'_, T>,
+) -> Option<MatrixMut<'a, T>> {
+    let (_, k, n) = product.dimensions();
+    let rows = out.len().checked_div(n).filter(|&rows| rows > 0)?;
+    let mut out = MatrixMut::dense(out, rows, n);
+    if k == 0 {
+        out.begin(start);
+    }
+    (k > 0).then_some(out)
 }
 
 /// A view of rank 2.
 #[inline(always)]
-fn matrix<T: Multiply>(view: View<'_>) -> Result<Matrix<'_, T>> {
+fn matrix(view: View<'_>) -> Result<Matrix<'_, f32>> {
     let (layout, data) = (view.layout(), view.buffer().host()?);
     let (sizes, strides) = (layout.sizes(), layout.strides());
     Ok(Matrix::new(data, layout.offset(), [sizes[0], sizes[1]], [strides[0], strides[1]]))

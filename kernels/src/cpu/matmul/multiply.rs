@@ -1,14 +1,15 @@
 //! One product on one thread, for each element type.
 
-use half::slice::HalfFloatSliceExt;
 use matrixmultiply::CGemmOption::Standard;
 
-use super::matrix::{Matrix, MatrixMut, Start, even_size, pieces};
+use super::floats::Floats;
+use super::matrix::{Matrix, MatrixMut, Start, pieces};
+use super::pack;
 use super::thin::Thin;
 use super::tile::Tiling;
-use super::{pack, tiled};
+use super::tiled::{Job, Right};
 use crate::cpu::block::Scratch;
-use crate::{Complex32, Complex64, Element, Result, bf16, f16};
+use crate::{Complex32, Complex64, Element, Result};
 
 /// Sets `out` to `start + left * right`, on the calling thread.
 ///
@@ -48,24 +49,27 @@ impl Multiply for f32 {
         out: MatrixMut<'_, f32>,
         start: Start<'_, f32>,
     ) -> Result<()> {
-        if is_tiny(&left, &right) {
-            tiny(left, right, out, start);
-            return Ok(());
-        }
-        product_with(&Tiling::best(), left, right, out, start)
+        product_with(&Tiling::best(), left, Floats::F32(right), out, start)
     }
 }
 
+/// An `f32` product whose sizes fit, and of which none is zero.
 pub(super) fn product_with(
     tiling: &Tiling,
     left: Matrix<'_, f32>,
-    right: Matrix<'_, f32>,
+    right: Floats<'_>,
     out: MatrixMut<'_, f32>,
     start: Start<'_, f32>,
 ) -> Result<()> {
-    match Thin::choose(&left, &right) {
-        Some(thin) => thin.multiply(tiling, left, right, out, start),
-        None => tiled::multiply(tiling, left, right, out, start),
+    if let Floats::F32(right) = right
+        && is_tiny(left.shape(), right.shape())
+    {
+        tiny(left, right, out, start);
+        return Ok(());
+    }
+    match Thin::choose(left.shape(), right.shape()) {
+        Some(thin) => thin.multiply(tiling.level, left, right, out, start),
+        None => Job::new(*tiling, left, Right::Plain(right), out, start, None).run(),
     }
 }
 
@@ -74,7 +78,7 @@ const TINY: usize = 8;
 
 /// Whether choosing and setting up any other method would take longer than the product.
 #[inline]
-pub(super) fn is_tiny<T>(left: &Matrix<'_, T>, right: &Matrix<'_, T>) -> bool {
+pub(super) fn is_tiny(left: Matrix<'_, ()>, right: Matrix<'_, ()>) -> bool {
     left.rows.max(left.columns).max(right.columns) <= TINY
 }
 
@@ -122,7 +126,7 @@ macro_rules! with_matrixmultiply {
     ($($T:ty: $gemm:ident($($option:ident),*), $one:expr;)*) => {$(
         impl Multiply for $T {
             fn product(left: Matrix<'_, $T>, right: Matrix<'_, $T>, mut out: MatrixMut<'_, $T>, start: Start<'_, $T>) -> Result<()> {
-                if is_tiny(&left, &right) {
+                if is_tiny(left.shape(), right.shape()) {
                     tiny(left, right, out, start);
                     return Ok(());
                 }
@@ -185,78 +189,4 @@ fn by_rows<T: Element>(
         });
     }
     Ok(())
-}
-
-/// A float that is stored in 16 bits and computed on in `f32`.
-trait Half: Element {
-    fn widen(from: &[Self], to: &mut [f32]);
-    fn narrow(from: &[f32], to: &mut [Self]);
-}
-
-impl Half for f16 {
-    fn widen(from: &[Self], to: &mut [f32]) {
-        from.convert_to_f32_slice(to);
-    }
-
-    fn narrow(from: &[f32], to: &mut [Self]) {
-        to.convert_from_f32_slice(from);
-    }
-}
-
-impl Half for bf16 {
-    fn widen(from: &[Self], to: &mut [f32]) {
-        dispatch!(_ => for (to, from) in to.iter_mut().zip(from) {
-            *to = f32::from_bits(u32::from(from.to_bits()) << 16);
-        });
-    }
-
-    fn narrow(from: &[f32], to: &mut [Self]) {
-        to.convert_from_f32_slice(from);
-    }
-}
-
-impl<H: Half> Multiply for H {
-    /// Widens a block of each side at a time, and rounds once, when the sums are complete.
-    fn product(
-        left: Matrix<'_, H>,
-        right: Matrix<'_, H>,
-        mut out: MatrixMut<'_, H>,
-        start: Start<'_, H>,
-    ) -> Result<()> {
-        let (rows, columns) = (out.rows, out.columns);
-        let depth = even_size(left.columns, (32 * 1024 / rows.max(columns)).max(256), 1);
-        let mut sums = Scratch::new(rows * columns)?;
-        let (mut left_room, mut right_room) =
-            (Scratch::new(rows * depth)?, Scratch::new(depth * columns)?);
-        out.begin(start);
-        sums.chunks_exact_mut(columns)
-            .enumerate()
-            .for_each(|(row, sums)| H::widen(out.row(row), sums));
-        for terms in pieces(left.columns, depth) {
-            let left = widened(left.block(0..rows, terms.clone()), &mut left_room);
-            let right = widened(right.block(terms, 0..columns), &mut right_room);
-            multiply(left, right, MatrixMut::dense(&mut sums, rows, columns), Start::Existing)?;
-        }
-        sums.chunks_exact(columns)
-            .enumerate()
-            .for_each(|(row, sums)| H::narrow(sums, out.row(row)));
-        Ok(())
-    }
-}
-
-/// A copy in `f32` whose runs go the same way.
-fn widened<'a, H: Half>(from: Matrix<'_, H>, room: &'a mut [f32]) -> Matrix<'a, f32> {
-    if from.column_stride != 1 && from.row_stride == 1 {
-        return widened(from.transposed(), room).transposed();
-    }
-    for (row, to) in room.chunks_exact_mut(from.columns).take(from.rows).enumerate() {
-        if from.has_runs() {
-            H::widen(from.row(row), to);
-        } else {
-            for (column, to) in to.iter_mut().enumerate() {
-                *to = from.at(row, column).to_scalar().real() as f32;
-            }
-        }
-    }
-    Matrix::dense(room, from.rows, from.columns)
 }

@@ -2,8 +2,9 @@
 
 use fearless_simd::{Simd, SimdBase, f32x4};
 
+use super::floats::Floats;
 use super::matrix::{Matrix, MatrixMut, pieces};
-use super::tile::{LINE, ROWS, Tiling, load, prefetch, store};
+use super::tile::{LINE, ROWS, Tiling, WIDEST, load, prefetch, store};
 use crate::cpu::simd::Level;
 
 /// Copies element by element.
@@ -75,21 +76,22 @@ fn for_each_block<const WIDTH: usize>(
     // A band fills whole cache lines of the target. Both sides are then more streams than the
     // processor follows by itself.
     for band in pieces(from.columns, LINE) {
-        for rows in pieces(from.rows, 4) {
-            let row = rows.end - 4;
-            for i in 0..4 {
-                prefetch(to.start.wrapping_add((row + i) * to.row_stride + band.start + 2 * LINE));
-                prefetch(from.address(
-                    rows.start / LINE * LINE + 2 * LINE,
-                    band.start + rows.start % LINE + i,
-                ));
+        for rows in pieces(from.rows, LINE) {
+            for i in 0..LINE {
+                prefetch(from.address(rows.start + 2 * LINE, band.start + i));
+                if to.row_stride > WIDEST {
+                    let ahead = (rows.start + i) * to.row_stride + band.start + 2 * LINE;
+                    prefetch(to.start.wrapping_add(ahead));
+                }
             }
+            // Each line of the source is used up at once, since lines a power of two apart evict each other.
             for columns in pieces(band.len(), WIDTH) {
                 let column = (band.start + columns.start).min(from.columns - WIDTH);
-                block(
-                    from.address(row, column),
-                    to.start.wrapping_add(row * to.row_stride + column),
-                );
+                for four in 0..LINE / 4 {
+                    let row = (rows.start + 4 * four).min(from.rows - 4);
+                    let place = to.start.wrapping_add(row * to.row_stride + column);
+                    block(from.address(row, column), place);
+                }
             }
         }
     }
@@ -131,11 +133,24 @@ fn transpose_avx(from: Matrix<'_, f32>, to: &mut MatrixMut<'_, f32>) {
 }
 
 /// Cuts the right side into row-major panels of a tile's width. Zeros fill up the last.
-pub(super) fn right_panels(tiling: &Tiling, right: Matrix<'_, f32>, panels: &mut [f32]) {
-    right_rows(tiling, right, panels, right.rows);
+pub(super) fn right_floats(tiling: &Tiling, right: Floats<'_>, panels: &mut [f32]) {
+    let (shape, width) = (right.shape(), tiling.width);
+    if let Floats::F32(right) = right {
+        return right_rows(tiling, right, panels, shape.rows);
+    }
+    // Halves are widened a piece at a time, which is long in the direction of their runs.
+    let mut room = [0.0; 64 * WIDEST];
+    let columns = if shape.has_runs() { 4 * WIDEST } else { width };
+    for terms in pieces(shape.rows, room.len() / columns) {
+        for columns in pieces(shape.columns, columns) {
+            let panels = &mut panels[columns.start * shape.rows + terms.start * width..];
+            let piece = right.block(terms.clone(), columns).widened(tiling.level, &mut room);
+            right_rows(tiling, piece, panels, shape.rows);
+        }
+    }
 }
 
-/// [`right_panels`] for the first rows of panels that have `depth` rows each.
+/// [`right_floats`] for the first rows of panels that have `depth` rows each.
 pub(super) fn right_rows(
     tiling: &Tiling,
     right: Matrix<'_, f32>,
@@ -145,7 +160,11 @@ pub(super) fn right_rows(
     let (rows, width) = (right.rows, tiling.width);
     let whole = if right.has_runs() { right.columns / width * width } else { 0 };
     if whole > 0 {
-        dispatch!(tiling.level, _ => copy_runs(right.block(0..rows, 0..whole), width, panels, depth));
+        let right = right.block(0..rows, 0..whole);
+        dispatch!(tiling.level, _ => match width {
+            16 => copy_runs(right, 16, panels, depth),
+            _ => copy_runs(right, width, panels, depth),
+        });
     }
     for columns in pieces(right.columns, width).filter(|columns| columns.start >= whole) {
         let panel = &mut panels[columns.start * depth..][..rows * width];
@@ -160,46 +179,51 @@ pub(super) fn right_rows(
 /// [`right_rows`] for whole panels of rows that are runs. It reads a few rows from end to end.
 #[inline(always)]
 fn copy_runs(right: Matrix<'_, f32>, width: usize, panels: &mut [f32], depth: usize) {
-    const BAND: usize = 4;
+    const BAND: usize = 8;
     assert!(
         panels.len() >= (right.columns - width) * depth + right.rows * width
             && width.is_multiple_of(8)
     );
     for rows in pieces(right.rows, BAND) {
-        for columns in pieces(right.columns, width) {
-            let mut to =
-                panels.as_mut_ptr().wrapping_add(columns.start * depth + rows.start * width);
-            for row in rows.clone() {
-                for column in pieces(width, 8) {
-                    let from = right.address(row, columns.start + column.start);
-                    prefetch(
-                        from.wrapping_offset(right.row_stride.wrapping_mul(2 * BAND as isize)),
-                    );
+        for panel in 0..right.columns / width {
+            let mut to = panels.as_mut_ptr().wrapping_add((panel * depth + rows.start) * width);
+            let mut from = right.address(rows.start, panel * width);
+            for _ in rows.clone() {
+                prefetch(from.wrapping_offset(right.row_stride.wrapping_mul(BAND as isize)));
+                for eight in 0..width / 8 {
                     // SAFETY: eight elements of a whole panel, in a row and in `panels`.
                     unsafe {
-                        to.cast::<[f32; 8]>().write(from.cast::<[f32; 8]>().read());
-                        to = to.add(8);
-                    }
+                        *to.cast::<[f32; 8]>().add(eight) = *from.cast::<[f32; 8]>().add(eight)
+                    };
                 }
+                (from, to) = (from.wrapping_offset(right.row_stride), to.wrapping_add(width));
             }
         }
     }
 }
 
-/// Cuts the left side into strips of [`ROWS`] rows, each stored term by term.
-pub(super) fn left_strips(left: Matrix<'_, f32>, strips: &mut [f32]) {
-    let (depth, strips) = (left.columns, strips.as_chunks_mut::<ROWS>().0);
-    let whole = if left.row_stride == 1 { left.rows / ROWS } else { 0 };
-    for term in 0..if whole > 0 { depth } else { 0 } {
-        let column = left.transposed().row(term).as_chunks::<ROWS>().0;
-        for (strip, elements) in column.iter().enumerate() {
-            prefetch(elements.as_ptr().wrapping_offset(left.column_stride.wrapping_mul(8)));
-            strips[strip * depth + term] = *elements;
+/// The distance between packed strips. The gap keeps them out of each other's cache sets.
+pub(super) const fn strip_pitch(depth: usize) -> usize {
+    (ROWS * depth).next_multiple_of(LINE) + LINE
+}
+
+/// Cuts the left side into strips of [`ROWS`] rows, `pitch` apart, each stored term by term.
+pub(super) fn left_strips(left: Matrix<'_, f32>, strips: &mut [f32], pitch: usize) {
+    const TERMS: usize = 4;
+    let whole = if left.row_stride == 1 { left.rows / ROWS * ROWS } else { 0 };
+    let depth = left.columns / TERMS * TERMS;
+    for term in (0..depth).step_by(TERMS) {
+        for strip in 0..whole / ROWS {
+            let to = &mut strips[strip * pitch + term * ROWS..][..TERMS * ROWS];
+            for (i, to) in to.as_chunks_mut::<ROWS>().0.iter_mut().enumerate() {
+                // SAFETY: these rows and this column are in the matrix, whose columns are runs.
+                *to = unsafe { *left.address(strip * ROWS, term + i).cast() };
+            }
         }
     }
-    for row in whole * ROWS..left.rows {
-        for (term, to) in strips[row / ROWS * depth..][..depth].iter_mut().enumerate() {
-            to[row % ROWS] = left.at(row, term);
-        }
+    for row in 0..left.rows {
+        let first = if row < whole { depth } else { 0 };
+        let strip = &mut strips[row / ROWS * pitch..][..ROWS * left.columns];
+        (first..left.columns).for_each(|term| strip[term * ROWS + row % ROWS] = left.at(row, term));
     }
 }

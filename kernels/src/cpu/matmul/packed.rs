@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use super::ahead::Ahead;
+use super::floats::Floats;
 use super::matrix::{Matrix, MatrixMut, Start, pieces};
 use super::multiply::{Multiply, multiply};
 use super::pack;
-use super::tile::Tiling;
-use super::tiled::{self, Panels};
+use super::tile::{Band, Panels, Tiling};
+use super::tiled::{self, Job, Right};
 use crate::Result;
 use crate::cpu::block::Scratch;
 use crate::cpu::parallel::{self, Disjoint, GRAIN};
@@ -40,13 +42,7 @@ pub struct Packed<T> {
 impl<T: Accumulator> Packed<T> {
     /// Packs a matrix, on several threads if it is large and this is not inside a task.
     pub fn new(right: Matrix<'_, T>) -> Result<Self> {
-        Self::with_tiling(Tiling::best(), right)
-    }
-
-    pub(super) fn with_tiling(tiling: Tiling, right: Matrix<'_, T>) -> Result<Self> {
-        let mut packed = Self::unwritten(tiling, right.rows, right.columns)?;
-        T::pack(&mut packed, right);
-        Ok(packed)
+        T::pack(right)
     }
 
     fn unwritten(tiling: Tiling, depth: usize, columns: usize) -> Result<Self> {
@@ -99,18 +95,61 @@ impl Packed<f32> {
     /// Sets the rows from `first` on.
     pub fn write_rows(&mut self, first: usize, rows: Matrix<'_, f32>) {
         assert!(first + rows.rows <= self.depth && rows.columns == self.columns);
-        for [terms, columns, place] in places(self) {
+        for terms in pieces(self.depth, tiled::block_depth(self.depth, false)) {
             let (top, end) = (terms.start.max(first), terms.end.min(first + rows.rows));
             if top < end {
+                let place = self.place(&terms, &(0..self.columns));
                 let panels = &mut self.elements[place][(top - terms.start) * self.tiling.width..];
-                pack::right_rows(
-                    &self.tiling,
-                    rows.block(top - first..end - first, columns),
-                    panels,
-                    terms.len(),
-                );
+                let rows = rows.block(top - first..end - first, 0..self.columns);
+                pack::right_rows(&self.tiling, rows, panels, terms.len());
             }
         }
+    }
+
+    /// The memory that a packed matrix takes.
+    pub(super) fn bytes(depth: usize, columns: usize) -> usize {
+        let padded = columns.next_multiple_of(Tiling::best().width);
+        depth.saturating_mul(padded).saturating_mul(size_of::<f32>())
+    }
+
+    pub(super) fn of_floats(tiling: Tiling, right: Floats<'_>) -> Result<Self> {
+        let mut packed = Self::unwritten(tiling, right.shape().rows, right.shape().columns)?;
+        let blocks: smallvec::SmallVec<[_; 4]> = packed
+            .blocks()
+            .map(|[terms, columns]| (packed.place(&terms, &columns), terms, columns))
+            .collect();
+        let per_task = if packed.elements.len() > 2 * GRAIN { 1 } else { blocks.len() };
+        let elements = Disjoint::new(&mut packed.elements);
+        parallel::for_each_range(blocks.len(), per_task, |indices| {
+            for (place, terms, columns) in blocks[indices].iter().cloned() {
+                // SAFETY: the blocks' places do not overlap.
+                let panels = unsafe { elements.slice(place) };
+                pack::right_floats(&tiling, right.block(terms, columns), panels);
+            }
+        });
+        Ok(packed)
+    }
+
+    /// The terms and the columns of blocks that each fit the cache.
+    fn blocks(&self) -> impl Iterator<Item = [Range<usize>; 2]> + use<> {
+        let terms = pieces(self.depth, tiled::block_depth(self.depth, false));
+        pieces(
+            self.columns,
+            tiled::block_columns(&self.tiling, tiled::block_depth(self.depth, false), self.columns),
+        )
+        .flat_map(move |columns| terms.clone().map(move |terms| [terms, columns.clone()]))
+    }
+
+    /// Where some panels lie. All those with the same terms lie together, from left to right.
+    fn place(&self, terms: &Range<usize>, columns: &Range<usize>) -> Range<usize> {
+        let padded = |columns: usize| columns.next_multiple_of(self.tiling.width);
+        let first = terms.start * padded(self.columns);
+        first + terms.len() * columns.start..first + terms.len() * padded(columns.end)
+    }
+
+    /// The panels with the terms of one block, from a column that is the first of a panel.
+    pub(super) fn panels(&self, terms: Range<usize>, columns: Range<usize>) -> &[f32] {
+        &self.elements[self.place(&terms, &columns)]
     }
 }
 
@@ -119,7 +158,7 @@ pub trait Accumulator: Multiply + num_traits::Float + std::ops::AddAssign {
     /// Copies a matrix into one of the same sizes. A transposing copy is vectorised.
     fn copy_matrix(from: Matrix<'_, Self>, to: MatrixMut<'_, Self>);
     #[doc(hidden)]
-    fn pack(packed: &mut Packed<Self>, right: Matrix<'_, Self>);
+    fn pack(right: Matrix<'_, Self>) -> Result<Packed<Self>>;
     #[doc(hidden)]
     fn multiply_packed(
         left: Matrix<'_, Self>,
@@ -136,33 +175,13 @@ pub trait Accumulator: Multiply + num_traits::Float + std::ops::AddAssign {
     ) -> Result<()>;
 }
 
-/// The terms and columns of each block of a packed `f32` matrix, and where it lies.
-fn places(packed: &Packed<f32>) -> impl Iterator<Item = [Range<usize>; 3]> + use<> {
-    let (width, mut end) = (packed.tiling.width, 0);
-    tiled::blocks(&packed.tiling, packed.depth, packed.columns).map(move |[terms, columns]| {
-        let start = end;
-        end += terms.len() * columns.len().next_multiple_of(width);
-        [terms, columns, start..end]
-    })
-}
-
 impl Accumulator for f32 {
     fn copy_matrix(from: Matrix<'_, f32>, to: MatrixMut<'_, f32>) {
         pack::copy(crate::cpu::simd::level(), from, to);
     }
 
-    fn pack(packed: &mut Packed<f32>, right: Matrix<'_, f32>) {
-        let places: smallvec::SmallVec<[_; 4]> = places(packed).collect();
-        let per_task = if packed.elements.len() > 2 * GRAIN { 1 } else { places.len() };
-        let (tiling, elements) = (packed.tiling, Disjoint::new(&mut packed.elements));
-        parallel::for_each_range(places.len(), per_task, |blocks| {
-            for [terms, columns, place] in places[blocks].iter().cloned() {
-                // SAFETY: the blocks' places do not overlap.
-                pack::right_panels(&tiling, right.block(terms, columns), unsafe {
-                    elements.slice(place)
-                });
-            }
-        });
+    fn pack(right: Matrix<'_, f32>) -> Result<Packed<f32>> {
+        Packed::of_floats(Tiling::best(), Floats::F32(right))
     }
 
     fn multiply_packed(
@@ -171,7 +190,7 @@ impl Accumulator for f32 {
         out: MatrixMut<'_, f32>,
         start: Start<'_, f32>,
     ) -> Result<()> {
-        tiled::multiply_packed(&right.tiling, left, &right.elements, out, start)
+        Job::new(right.tiling, left, Right::Packed(right, 0), out, start, None).run()
     }
 
     fn multiply_gathered(
@@ -180,14 +199,20 @@ impl Accumulator for f32 {
         mut out: MatrixMut<'_, f32>,
         start: Start<'_, f32>,
     ) -> Result<()> {
-        let row = |row: usize| left.data.as_ptr().wrapping_offset(left.rows[row]);
-        for [terms, columns, place] in places(right) {
-            let panels =
-                Panels::packed(&right.tiling, &right.elements[place], terms.len(), columns.len());
-            let (start, out) =
-                (start.part(&terms, &columns), out.block(0..left.rows.len(), columns));
+        for [terms, columns] in right.blocks() {
+            let panels = right.panels(terms.clone(), columns.clone());
+            let panels = Panels::packed(&right.tiling, panels, terms.len(), columns.len());
+            let (start, terms) = (start.part(&terms, &columns), &left.terms[terms]);
+            let is_run = (0..).zip(terms).all(|(position, &term)| term == position);
+            let band = Band {
+                start: left.data.as_ptr(),
+                rows: left.rows,
+                terms,
+                term_step: is_run.then_some(1),
+            };
+            let out = &mut out.block(0..left.rows.len(), columns);
             // SAFETY: `Gathered::new` checked each row at each term.
-            unsafe { panels.multiply(&right.tiling, row, &left.terms[terms], out, start) };
+            unsafe { right.tiling.multiply(&band, &panels, out, start, &mut Ahead::default()) };
         }
         Ok(())
     }
@@ -199,11 +224,13 @@ impl Accumulator for f64 {
         pack::copy_elements(from, to);
     }
 
-    fn pack(packed: &mut Packed<f64>, right: Matrix<'_, f64>) {
+    fn pack(right: Matrix<'_, f64>) -> Result<Packed<f64>> {
+        let mut packed = Packed::unwritten(Tiling::best(), right.rows, right.columns)?;
         pack::copy_elements(
             right,
             MatrixMut::dense(&mut packed.elements, right.rows, right.columns),
         );
+        Ok(packed)
     }
 
     fn multiply_packed(

@@ -1,8 +1,8 @@
 //! Every `f32` method against a naive loop, for every tile shape.
 
 use super::multiply::product_with;
-use super::tile::Tiling;
 use super::*;
+use crate::{bf16, f16};
 
 /// Small whole numbers, whose sums of products are exact in any order.
 fn values(len: usize, seed: usize) -> Vec<f32> {
@@ -13,7 +13,7 @@ fn values(len: usize, seed: usize) -> Vec<f32> {
 }
 
 /// Row-major, column-major, reversed, stepped and broadcast views of `2 * rows * columns + 1` values.
-fn views(data: &[f32], rows: usize, columns: usize) -> [Matrix<'_, f32>; 5] {
+fn views<T: Copy>(data: &[T], rows: usize, columns: usize) -> [Matrix<'_, T>; 5] {
     let (r, c) = (rows as isize, columns as isize);
     [(1, [c, 1]), (0, [1, r]), (rows * columns - 1, [-c, -1]), (0, [2 * c, 2]), (0, [0, 1])]
         .map(|(offset, strides)| Matrix::new(data, offset, [rows, columns], strides))
@@ -65,8 +65,12 @@ fn every_tiling_agrees_with_a_naive_loop() {
     ];
     for [m, k, n] in edges.chain(blocked) {
         let (a, b) = (values(2 * m * k + 1, 1), values(2 * k * n + 1, 2));
+        let brains: Vec<_> = b.iter().copied().map(bf16::from_f32).collect();
+        let halves: Vec<_> = b.iter().copied().map(f16::from_f32).collect();
         for (i, j) in [(0, 0), (0, 1), (1, 0), (1, 1), (2, 3), (3, 4), (4, 2)] {
             let (left, right) = (views(&a, m, k)[i], views(&b, k, n)[j]);
+            let (brains, halves) =
+                (Floats::Bf16(views(&brains, k, n)[j]), Floats::F16(views(&halves, k, n)[j]));
             check(
                 left,
                 right,
@@ -74,17 +78,33 @@ fn every_tiling_agrees_with_a_naive_loop() {
                 &[&|out, start| multiply(left, right, out, start).unwrap()],
             );
             for tiling in Tiling::all() {
-                let packed = Packed::with_tiling(tiling, right).unwrap();
+                let packed = Packed::of_floats(tiling, Floats::F32(right)).unwrap();
                 check(
                     left,
                     right,
                     &format!("views {i} and {j}, {tiling:?}"),
                     &[
-                        &|out, start| product_with(&tiling, left, right, out, start).unwrap(),
+                        &|out, start| {
+                            product_with(&tiling, left, Floats::F32(right), out, start).unwrap()
+                        },
+                        &|out, start| product_with(&tiling, left, brains, out, start).unwrap(),
+                        &|out, start| product_with(&tiling, left, halves, out, start).unwrap(),
                         &|out, start| packed.multiply(left, out, start).unwrap(),
                     ],
                 );
             }
+        }
+    }
+}
+
+#[test]
+fn every_f16_widens_exactly() {
+    let all: Vec<_> = (0..=u16::MAX).map(f16::from_bits).collect();
+    for tiling in Tiling::all() {
+        let mut room = vec![0.0; all.len()];
+        Floats::F16(Matrix::dense(&all, 1, all.len())).widened(tiling.level, &mut room);
+        for (half, wide) in all.iter().zip(room) {
+            assert!(half.to_f32().to_bits() == wide.to_bits() || half.is_nan() && wide.is_nan());
         }
     }
 }
@@ -97,7 +117,7 @@ fn a_gathered_left_side_reads_its_offsets() {
     let terms: Vec<_> = (0..k as isize).rev().map(|term| 2 * term).collect();
     let (left, right) = (Matrix::new(&a, 2 * (k - 1), [m, k], [3, -2]), Matrix::dense(&b, k, n));
     for tiling in Tiling::all() {
-        let packed = Packed::with_tiling(tiling, right).unwrap();
+        let packed = Packed::of_floats(tiling, Floats::F32(right)).unwrap();
         let gathered = Gathered::new(&a, &rows, &terms);
         check(
             left,

@@ -6,13 +6,19 @@
 
 use fearless_simd::{Simd, SimdBase, SimdFloat};
 
+use super::ahead::Ahead;
+use super::matrix::{Matrix, MatrixMut, Start};
 use crate::cpu::simd::{self, Level};
 
 /// The rows of a tile.
 pub const ROWS: usize = 6;
+/// The step between the terms of a packed strip.
+pub(super) const PACKED: isize = ROWS as isize;
 /// The most columns that a tile has on any level.
 pub(super) const WIDEST: usize = 64;
 
+/// The terms in one turn of a tile's loop.
+pub(super) const UNROLLED: usize = 4;
 /// The elements in a cache line.
 pub(super) const LINE: usize = 16;
 
@@ -22,15 +28,15 @@ pub struct Tiling {
     pub(super) level: Level,
     /// The columns of a tile, and so of a packed panel.
     pub(super) width: usize,
-    run: unsafe fn(Level, &Strip<'_>),
+    run: unsafe fn(Level, &Strip<'_>, &mut Ahead),
 }
 
 macro_rules! tiling {
     ($level:ident, $variant:ident, $vector:ident, $vectors:literal) => {{
-        unsafe fn run(level: Level, work: &Strip<'_>) {
+        unsafe fn run(level: Level, work: &Strip<'_>, ahead: &mut Ahead) {
             let Level::$variant(simd) = level else { unreachable!("a tiling keeps its level") };
-            // SAFETY: the promise of the caller of `Tiling::run`.
-            dispatch!(@with simd, simd => unsafe { strip::<_, fearless_simd::$vector<_>, $vectors>(simd, work) })
+            // SAFETY: the strip's addresses are as its fields describe them.
+            dispatch!(@with simd, simd => unsafe { strip::<_, fearless_simd::$vector<_>, $vectors>(simd, work, ahead) })
         }
         let lanes = <fearless_simd::$vector<simd::Portable> as SimdBase<_>>::LEN;
         Tiling { level: $level, width: $vectors * lanes, run }
@@ -72,39 +78,119 @@ impl Tiling {
         all
     }
 
-    /// Computes a strip.
+    /// Sets `out` to `start + band * panels`, and fetches `ahead` meanwhile.
     ///
     /// # Safety
-    /// The strip's addresses must be as its fields describe them.
-    #[inline]
-    pub(super) unsafe fn run(&self, strip: &Strip<'_>) {
-        // SAFETY: the caller's promise.
-        unsafe { (self.run)(self.level, strip) }
+    /// The band's elements must be readable.
+    pub(super) unsafe fn multiply(
+        &self,
+        band: &Band<'_>,
+        panels: &Panels<'_>,
+        out: &mut MatrixMut<'_, f32>,
+        start: Start<'_, f32>,
+        ahead: &mut Ahead,
+    ) {
+        let Panels { first: right, panel_stride, columns } = *panels;
+        assert!(
+            [band.rows.len(), band.terms.len(), columns] == [out.rows, right.rows, out.columns]
+        );
+        let (addend, addend_stride) = match start {
+            Start::Zero => (std::ptr::null(), 0),
+            Start::Existing => (out.start.cast_const(), out.row_stride),
+            Start::Bias(bias) => (bias[..columns].as_ptr(), 0),
+        };
+        let mut strip = Strip {
+            rows: 0,
+            columns,
+            left: [band.start; ROWS],
+            terms: band.terms,
+            term_step: band.term_step.filter(|_| right.row_stride == self.width as isize),
+            upcoming: &[],
+            origin: band.start,
+            right: right.start,
+            term_stride: right.row_stride,
+            panel_stride,
+            addend,
+            addend_stride,
+            out: out.start,
+            out_stride: out.row_stride,
+        };
+        let mut rest = band.rows;
+        while !rest.is_empty() {
+            // A tile of two rows has too few sums to keep the multipliers busy.
+            let rows;
+            (rows, rest) =
+                rest.split_at(if matches!(rest.len(), 7 | 8) { 4 } else { rest.len().min(ROWS) });
+            (strip.rows, strip.upcoming) = (rows.len(), &rest[..rest.len().min(ROWS)]);
+            for (row, address) in strip.left.iter_mut().enumerate() {
+                *address = band.start.wrapping_offset(rows[row.min(rows.len() - 1)]);
+            }
+            // SAFETY: the caller answers for the left side, the constructors of `Panels` for the
+            // right, and the rest was checked here.
+            unsafe { (self.run)(self.level, &strip, ahead) };
+            strip.addend = strip.addend.wrapping_add(rows.len() * addend_stride);
+            strip.out = strip.out.wrapping_add(rows.len() * out.row_stride);
+        }
+    }
+}
+
+/// Some rows of a left side, whose element `(i, j)` is at `start + rows[i] + terms[j]`.
+pub(super) struct Band<'a> {
+    pub start: *const f32,
+    pub rows: &'a [isize],
+    pub terms: &'a [isize],
+    /// The step between the terms, if they are its multiples from zero on.
+    pub term_step: Option<isize>,
+}
+
+/// A block of the right side, as [`Strip`] describes it.
+pub(super) struct Panels<'a> {
+    first: Matrix<'a, f32>,
+    panel_stride: usize,
+    columns: usize,
+}
+
+impl<'a> Panels<'a> {
+    /// Row-major panels of a tile's width, one after another.
+    pub fn packed(tiling: &Tiling, panels: &'a [f32], depth: usize, columns: usize) -> Self {
+        assert!(panels.len() >= depth * columns.next_multiple_of(tiling.width));
+        let first = Matrix::dense(panels, depth, tiling.width);
+        Self { first, panel_stride: depth * tiling.width, columns }
+    }
+
+    /// A matrix where it lies, if its rows are runs of whole panels.
+    pub fn in_place(tiling: &Tiling, right: Matrix<'a, f32>) -> Option<Self> {
+        (right.has_runs() && right.columns.is_multiple_of(tiling.width)).then_some(Self {
+            first: right,
+            panel_stride: tiling.width,
+            columns: right.columns,
+        })
     }
 }
 
 /// Up to [`ROWS`] rows of a product, across any number of panels.
-pub(super) struct Strip<'a> {
-    pub rows: usize,
-    pub columns: usize,
+struct Strip<'a> {
+    rows: usize,
+    columns: usize,
     /// Each row of the left side, readable at every one of `terms`. The last repeats past `rows`.
-    pub left: [*const f32; ROWS],
-    pub terms: &'a [isize],
-    /// Whether the terms are 0, 1, 2 and so on, and `term_stride` is a tile's width.
-    pub consecutive: bool,
-    /// The rows of the strip that comes next, to fetch meanwhile. Any addresses will do.
-    pub upcoming: [*const f32; ROWS],
+    left: [*const f32; ROWS],
+    terms: &'a [isize],
+    /// As in [`Band`], but only if `term_stride` is a tile's width.
+    term_step: Option<isize>,
+    /// The rows of the strip that comes next, as offsets from `origin`, to fetch meanwhile.
+    upcoming: &'a [isize],
+    origin: *const f32,
     /// The right side: panels of a tile's width, each with a row for each term. The last panel is
     /// readable to the end of the vector that holds its last column.
-    pub right: *const f32,
-    pub term_stride: isize,
-    pub panel_stride: usize,
+    right: *const f32,
+    term_stride: isize,
+    panel_stride: usize,
     /// `rows` by `columns` elements to add to the product, or null. They may be `out` itself.
-    pub addend: *const f32,
-    pub addend_stride: usize,
+    addend: *const f32,
+    addend_stride: usize,
     /// `rows` by `columns` elements to write.
-    pub out: *mut f32,
-    pub out_stride: usize,
+    out: *mut f32,
+    out_stride: usize,
 }
 
 /// Runs the tiles of a strip, each in the smallest shape that covers it.
@@ -112,6 +198,7 @@ pub(super) struct Strip<'a> {
 unsafe fn strip<S: Simd, V: SimdFloat<S, Element = f32>, const VECTORS: usize>(
     simd: S,
     strip: &Strip<'_>,
+    ahead: &mut Ahead,
 ) {
     let width = VECTORS * V::LEN;
     macro_rules! tiles {
@@ -119,20 +206,22 @@ unsafe fn strip<S: Simd, V: SimdFloat<S, Element = f32>, const VECTORS: usize>(
             // SAFETY: the caller's promise; the panels are among the strip's.
             unsafe {
                 match strip.rows {
-                    ..=2 => tiles::<S, V, 2, { $vectors }, false>(simd, strip, $panels, width),
-                    3..=4 => tiles::<S, V, 4, { $vectors }, false>(simd, strip, $panels, width),
-                    _ => tiles::<S, V, ROWS, { $vectors }, false>(simd, strip, $panels, width),
+                    ..=4 => tiles::<S, V, 4, { $vectors }, 0>(simd, strip, $panels, width, ahead),
+                    _ => tiles::<S, V, ROWS, { $vectors }, 0>(simd, strip, $panels, width, ahead),
                 }
             }
         };
     }
     let vectors = strip.columns.div_ceil(V::LEN);
     let whole = vectors / VECTORS;
-    if strip.consecutive && strip.rows == ROWS {
+    match strip.term_step.filter(|_| strip.rows == ROWS) {
         // SAFETY: as above.
-        unsafe { tiles::<S, V, ROWS, VECTORS, true>(simd, strip, 0..whole, width) };
-    } else {
-        tiles!(VECTORS, 0..whole);
+        Some(1) => unsafe { tiles::<S, V, ROWS, VECTORS, 1>(simd, strip, 0..whole, width, ahead) },
+        // SAFETY: as above.
+        Some(PACKED) => unsafe {
+            tiles::<S, V, ROWS, VECTORS, PACKED>(simd, strip, 0..whole, width, ahead)
+        },
+        _ => tiles!(VECTORS, 0..whole),
     }
     match vectors % VECTORS {
         1 => tiles!(1, whole..whole + 1),
@@ -142,8 +231,8 @@ unsafe fn strip<S: Simd, V: SimdFloat<S, Element = f32>, const VECTORS: usize>(
     }
 }
 
-/// Runs a tile of `R` rows by `N` vectors on each of the strip's `panels`. With `CONSECUTIVE`,
-/// offsets are constants of the instructions and not loads from a table.
+/// Runs a tile of `R` rows by `N` vectors on each of the strip's `panels`. A `STEP` between
+/// terms other than 0 makes offsets constants and not loads, which leaves room for fetching `ahead`.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
 unsafe fn tiles<
@@ -151,15 +240,16 @@ unsafe fn tiles<
     V: SimdFloat<S, Element = f32>,
     const R: usize,
     const N: usize,
-    const CONSECUTIVE: bool,
+    const STEP: isize,
 >(
     simd: S,
     strip: &Strip<'_>,
     panels: std::ops::Range<usize>,
     width: usize,
+    ahead: &mut Ahead,
 ) {
     let (left, term_stride) =
-        (strip.left, if CONSECUTIVE { width as isize } else { strip.term_stride });
+        (strip.left, if STEP != 0 { width as isize } else { strip.term_stride });
     for panel in panels {
         let first = panel * width;
         let mut sums = [[V::splat(simd, 0.0); N]; R];
@@ -169,8 +259,11 @@ unsafe fn tiles<
             for row in 0..R {
                 prefetch(strip.out.wrapping_add(row * strip.out_stride + first + N * V::LEN - 1));
             }
-            if let Some(&term) = strip.terms.get(panel * LINE) {
-                strip.upcoming.iter().for_each(|row| prefetch(row.wrapping_offset(term)));
+            if STEP == 0
+                && let Some(&term) = strip.terms.get(panel * LINE)
+            {
+                let origin = strip.origin.wrapping_offset(term);
+                strip.upcoming.iter().for_each(|&row| prefetch(origin.wrapping_offset(row)));
             }
         }
         macro_rules! add_term {
@@ -190,14 +283,25 @@ unsafe fn tiles<
                 right = right.wrapping_offset(term_stride);
             }};
         }
-        let (fours, rest) = strip.terms.as_chunks::<4>();
-        for (four, &table) in (0..).zip(fours) {
-            let [a, b, c, d] =
-                if CONSECUTIVE { [0, 1, 2, 3].map(|term| 4 * four + term) } else { table };
-            add_term!(a);
-            add_term!(b);
-            add_term!(c);
-            add_term!(d);
+        let (fours, rest) = strip.terms.as_chunks::<UNROLLED>();
+        if STEP != 0 {
+            let mut cursor = ahead.begin_tile();
+            for four in 0..fours.len() as isize {
+                cursor.fetch();
+                let first = four.wrapping_mul(4 * STEP);
+                add_term!(first);
+                add_term!(first.wrapping_add(STEP));
+                add_term!(first.wrapping_add(2 * STEP));
+                add_term!(first.wrapping_add(3 * STEP));
+            }
+            ahead.cursor = cursor;
+        } else {
+            for &[a, b, c, d] in fours {
+                add_term!(a);
+                add_term!(b);
+                add_term!(c);
+                add_term!(d);
+            }
         }
         for &term in rest {
             add_term!(term);
@@ -217,8 +321,7 @@ unsafe fn tiles<
             }
             continue;
         }
-        // Only the last row of a tile can be missing from its strip.
-        let has_row = |row: usize| row < R - 1 || row < strip.rows;
+        let has_row = |row: usize| STEP != 0 || row < strip.rows;
         if !strip.addend.is_null() {
             let mut addend = strip.addend.wrapping_add(first);
             for row in 0..R {
@@ -280,7 +383,7 @@ pub unsafe fn store<S: Simd, V: SimdBase<S, Element = f32>>(vector: V, to: *mut 
 
 /// Starts to fetch the cache line at any address.
 #[inline(always)]
-pub(super) fn prefetch(_address: *const f32) {
+pub fn prefetch(_address: *const f32) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: x86-64 always has SSE, and a prefetch never faults.
     unsafe {

@@ -1,250 +1,302 @@
 //! `f32` products in register tiles, blocked for the caches.
 //!
-//! A block of the right side is packed and stays in the second-level cache. Each strip of the left
-//! side stays in the first while it crosses that block. The order of each element's sum depends on
-//! the depth alone, so the result may be cut anywhere without changing a bit.
+//! A block of the right side is packed and stays in the second-level cache, while bands of the left
+//! side cross it one after another. One band across one block is a step. The order of each element's
+//! sum depends on the depth alone, so the result may be cut anywhere without changing a bit.
 
 use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::matrix::{Matrix, MatrixMut, Start, even_size, pieces};
+use super::ahead::{Ahead, Region};
+use super::finish::Finisher;
+use super::floats::{Floats, with_floats};
+use super::matrix::{Matrix, MatrixMut, Start, even_size};
 use super::pack;
-use super::tile::{ROWS, Strip, Tiling, WIDEST};
+use super::packed::Packed;
+use super::tile::{Band, PACKED, Panels, ROWS, Tiling, UNROLLED, WIDEST};
 use crate::Result;
 use crate::cpu::block::Scratch;
+use crate::cpu::parallel;
 
 /// The most terms that a tile sums at once.
-pub(super) const DEPTH: usize = 512;
+const DEPTH: usize = 512;
 /// The elements in a packed block of the right side: about half of a small second-level cache.
 const BLOCK: usize = 72 * 1024;
-/// The rows of the left side that are packed at once, where its rows are not runs.
+/// The rows of a band that is packed. They make whole cache lines of a transposed left side.
 const BAND: usize = 8 * ROWS;
-/// A right side that spans no more elements than this fits the first-level cache as it is.
+/// The most rows of any band.
+const TALLEST: usize = 4 * BAND;
+/// A side that spans no more elements than this fits the first-level cache as it is.
 const NEAR: usize = 6 * 1024;
 
-/// Lends this thread's room for a packed block of each side, which is likely to be in its cache.
-fn with_workspace(work: impl FnOnce(&mut [f32], &mut [f32])) -> Result<()> {
+const LEFT_ROOM: usize = BAND / ROWS * pack::strip_pitch(DEPTH);
+
+/// Lends this thread's room for a packed band and block, which is likely to be in its cache.
+fn with_workspace(work: &mut dyn FnMut(&mut [f32], &mut [f32])) -> Result<()> {
     thread_local!(static SPARE: Cell<Option<Scratch<f32>>> = const { Cell::new(None) });
     let mut room = match SPARE.try_with(Cell::take) {
         Ok(Some(room)) => room,
-        _ => Scratch::new(BAND * DEPTH + BLOCK + WIDEST * DEPTH)?,
+        _ => Scratch::new(LEFT_ROOM + BLOCK + WIDEST * DEPTH)?,
     };
-    let (left, right) = room.split_at_mut(BAND * DEPTH);
+    let (left, right) = room.split_at_mut(LEFT_ROOM);
     work(left, right);
     // A thread that is shutting down gives the room back to the pool instead.
     _ = SPARE.try_with(|spare| spare.set(Some(room)));
     Ok(())
 }
 
-/// A block of the right side, as [`Strip`] describes it.
-#[derive(Clone, Copy)]
-pub(super) struct Panels<'a> {
-    first: Matrix<'a, f32>,
-    panel_stride: usize,
-    columns: usize,
+/// The terms of each block of a right side. A left side that has to be packed is packed once for
+/// each block, so the blocks are then shallower and wider.
+pub(super) fn block_depth(depth: usize, is_scattered: bool) -> usize {
+    even_size(depth, if is_scattered { DEPTH / 2 } else { DEPTH }, UNROLLED)
 }
 
-impl<'a> Panels<'a> {
-    /// What [`pack::right_panels`] wrote.
-    pub fn packed(tiling: &Tiling, panels: &'a [f32], depth: usize, columns: usize) -> Self {
-        assert!(panels.len() >= depth * columns.next_multiple_of(tiling.width));
-        let first = Matrix::dense(panels, depth, tiling.width);
-        Self { first, panel_stride: depth * tiling.width, columns }
-    }
-
-    fn in_place(tiling: &Tiling, right: Matrix<'a, f32>) -> Self {
-        assert!(right.has_runs() && right.columns.is_multiple_of(tiling.width));
-        Self { first: right, panel_stride: tiling.width, columns: right.columns }
-    }
-
-    /// Multiplies the left side, whose row `i` has its elements at `row(i)` plus each of `terms`.
-    ///
-    /// # Safety
-    /// Those elements must be readable, for each row of `out`.
-    #[inline]
-    pub unsafe fn multiply(
-        &self,
-        tiling: &Tiling,
-        row: impl Fn(usize) -> *const f32,
-        terms: &[isize],
-        out: MatrixMut<'_, f32>,
-        start: Start<'_, f32>,
-    ) {
-        assert!(terms.len() == self.first.rows && out.columns == self.columns);
-        let consecutive = out.rows * out.columns >= 8 * ROWS * tiling.width
-            && self.first.row_stride == tiling.width as isize
-            && (0..).zip(terms).all(|(position, &term)| term == position);
-        for rows in pieces(out.rows, ROWS) {
-            let first = out.start.wrapping_add(rows.start * out.row_stride);
-            let (addend, addend_stride) = match start {
-                Start::Zero => (std::ptr::null(), 0),
-                Start::Existing => (first.cast_const(), out.row_stride),
-                Start::Bias(bias) => (bias[..out.columns].as_ptr(), 0),
-            };
-            let strip = Strip {
-                rows: rows.len(),
-                columns: out.columns,
-                left: std::array::from_fn(|i| row((rows.start + i).min(rows.end - 1))),
-                terms,
-                consecutive,
-                upcoming: std::array::from_fn(|i| row((rows.end + i).min(out.rows - 1))),
-                right: self.first.start,
-                term_stride: self.first.row_stride,
-                panel_stride: self.panel_stride,
-                addend,
-                addend_stride,
-                out: first,
-                out_stride: out.row_stride,
-            };
-            // SAFETY: the caller answers for the left side, the constructors for the right, and
-            // the rest was checked here.
-            unsafe { tiling.run(&strip) };
-        }
-    }
-
-    /// Multiplies a left side of at most [`DEPTH`] columns. `room` is for packing it.
-    fn multiply_matrix(
-        &self,
-        tiling: &Tiling,
-        left: Matrix<'_, f32>,
-        room: &mut [f32],
-        mut out: MatrixMut<'_, f32>,
-        start: Start<'_, f32>,
-    ) {
-        assert!(left.rows == out.rows);
-        let (depth, mut table) = (left.columns, [MaybeUninit::uninit(); DEPTH]);
-        let span = left.column_stride.unsigned_abs().saturating_mul(depth);
-        if span <= NEAR || self.columns <= tiling.width {
-            let terms = multiples(&mut table[..depth], left.column_stride);
-            // SAFETY: these are the matrix's elements.
-            return unsafe { self.multiply(tiling, |row| left.address(row, 0), terms, out, start) };
-        }
-        let terms = multiples(&mut table[..depth], ROWS as isize);
-        for rows in pieces(left.rows, BAND) {
-            let room = &mut room[..BAND * depth];
-            pack::left_strips(left.block(rows.clone(), 0..depth), room);
-            let row =
-                |row: usize| room.as_ptr().wrapping_add(row / ROWS * ROWS * depth + row % ROWS);
-            // SAFETY: each strip of the band has `ROWS * depth` elements of the room.
-            unsafe { self.multiply(tiling, row, terms, out.block(rows, 0..self.columns), start) };
-        }
-    }
-}
-
-fn multiples(table: &mut [MaybeUninit<isize>], step: isize) -> &[isize] {
-    let mut next = 0isize;
-    for entry in table.iter_mut() {
-        entry.write(next);
-        next = next.wrapping_add(step);
-    }
-    // SAFETY: every entry was just written.
-    unsafe { table.assume_init_ref() }
-}
-
-/// The blocks in which a right side is packed: their terms and their columns.
-pub(super) fn blocks(
-    tiling: &Tiling,
-    depth: usize,
-    columns: usize,
-) -> impl Iterator<Item = [Range<usize>; 2]> + use<> {
-    let terms = even_size(depth, DEPTH, 1);
-    pieces(columns, block_columns(tiling, depth, columns))
-        .flat_map(move |columns| pieces(depth, terms).map(move |terms| [terms, columns.clone()]))
-}
-
-/// The columns of each of [`blocks`].
+/// The most columns of each block of a right side, whose blocks have this depth.
 pub(super) fn block_columns(tiling: &Tiling, depth: usize, columns: usize) -> usize {
-    even_size(columns, BLOCK / even_size(depth, DEPTH, 1), tiling.width)
+    even_size(columns, BLOCK / depth, tiling.width)
 }
 
-/// Computes a product that has at least one term.
-pub(super) fn multiply(
-    tiling: &Tiling,
-    left: Matrix<'_, f32>,
-    right: Matrix<'_, f32>,
-    mut out: MatrixMut<'_, f32>,
-    start: Start<'_, f32>,
-) -> Result<()> {
-    let near = right.row_stride.unsigned_abs().saturating_mul(right.rows) <= NEAR;
-    let whole =
-        if near && right.has_runs() { right.columns / tiling.width * tiling.width } else { 0 };
-    with_workspace(|left_room, right_room| {
-        for [terms, columns] in blocks(tiling, right.rows, right.columns) {
-            let left = left.block(0..left.rows, terms.clone());
-            let edge = whole.clamp(columns.start, columns.end);
-            for (columns, in_place) in [(columns.start..edge, true), (edge..columns.end, false)] {
-                if columns.is_empty() {
-                    continue;
-                }
-                let right = right.block(terms.clone(), columns.clone());
-                let panels = if in_place {
-                    Panels::in_place(tiling, right)
-                } else {
-                    pack::right_panels(tiling, right, right_room);
-                    Panels::packed(tiling, right_room, terms.len(), columns.len())
-                };
-                let start = start.part(&terms, &columns);
-                panels.multiply_matrix(
-                    tiling,
-                    left,
-                    left_room,
-                    out.block(0..left.rows, columns),
-                    start,
-                );
-            }
-        }
-    })
+/// Whether the terms of a left side lie too far apart to stay in the cache.
+pub(super) fn is_scattered(left: Matrix<'_, f32>) -> bool {
+    left.column_stride.unsigned_abs().saturating_mul(left.columns.min(DEPTH)) > NEAR
 }
 
-/// [`multiply`] for a right side whose [`blocks`] lie packed one after another.
-pub(super) fn multiply_packed(
-    tiling: &Tiling,
-    left: Matrix<'_, f32>,
-    mut right: &[f32],
-    mut out: MatrixMut<'_, f32>,
-    start: Start<'_, f32>,
-) -> Result<()> {
-    with_workspace(|room, _| {
-        for [terms, columns] in blocks(tiling, left.columns, out.columns) {
-            let panels = Panels::packed(tiling, right, terms.len(), columns.len());
-            right = &right[terms.len() * columns.len().next_multiple_of(tiling.width)..];
-            let (start, rows) = (start.part(&terms, &columns), 0..left.rows);
-            panels.multiply_matrix(
-                tiling,
-                left.block(rows.clone(), terms),
-                room,
-                out.block(rows, columns),
-                start,
-            );
-        }
-    })
+/// The right side of a [`Job`].
+#[derive(Clone, Copy)]
+pub(super) enum Right<'a> {
+    Plain(Floats<'a>),
+    /// The columns from this one on, which is the first of a panel.
+    Packed(&'a Packed<f32>, usize),
 }
 
-/// [`multiply`] for a few rows, which use the right side too seldom to pay for packing it. Its
-/// rows are runs, and are read from end to end, a few at a time.
-pub(super) fn sweep(
-    tiling: &Tiling,
-    left: Matrix<'_, f32>,
-    right: Matrix<'_, f32>,
-    mut out: MatrixMut<'_, f32>,
-    start: Start<'_, f32>,
-) -> Result<()> {
-    let (rows, depth) = (0..left.rows, right.rows);
-    let whole = right.columns / tiling.width * tiling.width;
-    let mut table = [MaybeUninit::uninit(); 8];
-    let offsets = multiples(&mut table, left.column_stride);
-    for terms in pieces(if whole > 0 { depth } else { 0 }, offsets.len()) {
-        let panels = Panels::in_place(tiling, right.block(terms.clone(), 0..whole));
-        let (left, start) =
-            (left.block(rows.clone(), terms.clone()), start.part(&terms, &(0..whole)));
-        let out = out.block(rows.clone(), 0..whole);
-        // SAFETY: these are the elements of the left side's block.
-        unsafe {
-            panels.multiply(tiling, |row| left.address(row, 0), &offsets[..terms.len()], out, start)
-        };
+/// A product that has at least one term, as steps. Several threads can share them.
+pub(super) struct Job<'a> {
+    tiling: Tiling,
+    left: Matrix<'a, f32>,
+    right: Right<'a>,
+    out: MatrixMut<'a, f32>,
+    start: Start<'a, f32>,
+    finisher: Option<&'a Finisher<'a>>,
+    packs_left: bool,
+    /// The rows, terms and columns of a step, and how many of each cover the product.
+    size: [usize; 3],
+    counts: [usize; 3],
+    /// The first step that no thread has taken.
+    next: Counter,
+    /// For each band, how many of its steps are done. It is empty unless one must wait for another.
+    progress: Vec<Counter>,
+}
+
+#[derive(Default)]
+#[repr(align(64))]
+struct Counter(AtomicUsize);
+
+/// One band of the left side across one block of the right.
+struct Step {
+    band: usize,
+    block: usize,
+    rows: Range<usize>,
+    terms: Range<usize>,
+    columns: Range<usize>,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(
+        tiling: Tiling,
+        left: Matrix<'a, f32>,
+        right: Right<'a>,
+        out: MatrixMut<'a, f32>,
+        start: Start<'a, f32>,
+        finisher: Option<&'a Finisher<'a>>,
+    ) -> Self {
+        let whole = [left.rows, left.columns, out.columns];
+        let [m, k, n] = whole;
+        let is_plain = matches!(right, Right::Plain(_));
+        let depth = block_depth(k, is_scattered(left) && is_plain);
+        let packs_left = is_scattered(left) && n > tiling.width;
+        // With few rows it is the left side that stays in the cache, beside a small block.
+        let is_short = is_plain && !packs_left && m * depth <= BLOCK;
+        let columns = block_columns(&tiling, if is_short { 4 * depth } else { depth }, n);
+        // A step takes some ten microseconds: long beside its own cost, and short to wait for.
+        let rows = (512 * 1024 / (depth * columns)).clamp(BAND / 2, TALLEST);
+        let size = [
+            even_size(m, if packs_left { BAND } else { rows / ROWS * ROWS }, ROWS),
+            depth,
+            columns,
+        ];
+        let counts = [0, 1, 2].map(|axis| whole[axis].div_ceil(size[axis]));
+        let (next, progress) = Default::default();
+        Self { tiling, left, right, out, start, finisher, packs_left, size, counts, next, progress }
     }
-    let rest = whole..right.columns;
-    let (right, start) = (right.block(0..depth, rest.clone()), start.part(&(0..depth), &rest));
-    multiply(tiling, left, right, out.block(rows, rest), start)
+
+    /// Computes the product on the calling thread.
+    pub fn run(self) -> Result<()> {
+        self.work()
+    }
+
+    /// Computes the products on `threads` threads. Each takes a run of them, and then helps with the
+    /// others step by step, so that none waits long for a slower core.
+    pub fn run_together(mut jobs: Vec<Self>, threads: usize) -> Result<()> {
+        for job in jobs.iter_mut().filter(|job| job.counts[1] > 1) {
+            job.progress.resize_with(job.counts[0], Counter::default);
+        }
+        parallel::try_for_each(threads, |seat| {
+            let [first, end] = [seat, seat + 1].map(|seat| seat * jobs.len() / threads);
+            let others = jobs[end..].iter().chain(&jobs[..first]).rev();
+            jobs[first..end].iter().chain(others).try_for_each(Self::work)
+        })
+    }
+
+    fn step(&self, band: usize, block: usize) -> Option<Step> {
+        let part = |axis: usize, index: usize, len: usize| {
+            index * self.size[axis]..len.min((index + 1) * self.size[axis])
+        };
+        (block < self.counts[1] * self.counts[2]).then(|| Step {
+            band,
+            block,
+            rows: part(0, band, self.left.rows),
+            terms: part(1, block % self.counts[1], self.left.columns),
+            columns: part(2, block / self.counts[1], self.out.columns),
+        })
+    }
+
+    fn take_step(&self) -> Option<Step> {
+        let index = self.next.0.fetch_add(1, Relaxed);
+        self.step(index % self.counts[0], index / self.counts[0])
+    }
+
+    /// Runs steps until none is left to start.
+    fn work(&self) -> Result<()> {
+        let [band, depth, _] = self.size;
+        let mut tables = ([MaybeUninit::uninit(); TALLEST], [MaybeUninit::uninit(); DEPTH]);
+        let (term_step, row_step, strip_step) = match self.packs_left {
+            true => (PACKED, 1, pack::strip_pitch(depth) as isize),
+            false => {
+                let down = self.left.row_stride;
+                (self.left.column_stride, down, down.wrapping_mul(ROWS as isize))
+            }
+        };
+        let rows = offsets::<ROWS>(&mut tables.0[..band], row_step, strip_step);
+        let four = term_step.wrapping_mul(UNROLLED as isize);
+        let terms = offsets::<UNROLLED>(&mut tables.1[..depth], term_step, four);
+
+        with_workspace(&mut |left_room, right_room| {
+            let mut held = None;
+            while let Some(step) = self.take_step() {
+                let done = Done(self.progress.get(step.band));
+                let panels = self.panels(&step, right_room, held.replace(step.block));
+                let left = self.left.block(step.rows.clone(), step.terms.clone());
+                if self.packs_left {
+                    pack::left_strips(left, left_room, pack::strip_pitch(depth));
+                }
+                if let Some(Counter(progress)) = done.0 {
+                    parallel::wait_until(&|| progress.load(Acquire) >= step.block);
+                }
+                // SAFETY: one thread takes each step. Steps that share elements of the result are
+                // of one band, and have waited for each other if the job is shared.
+                let mut out = unsafe { self.out.share(step.rows.clone(), step.columns.clone()) };
+                let finisher = self.finisher.filter(|_| step.terms.end == self.left.columns);
+                let finished = finisher.map(|finisher| finisher.operand(&out));
+                let band = Band {
+                    start: if self.packs_left { left_room.as_ptr() } else { left.start },
+                    rows: &rows[..left.rows],
+                    terms: &terms[..left.columns],
+                    term_step: Some(term_step),
+                };
+                let start = self.start.part(&step.terms, &step.columns);
+                let mut ahead = self.ahead(&step, finished.unwrap_or_default());
+                // SAFETY: the offsets reach the elements of `left`, or their packed copies.
+                unsafe { self.tiling.multiply(&band, &panels, &mut out, start, &mut ahead) };
+                if let Some(finisher) = finisher {
+                    finisher.apply(&mut out);
+                }
+            }
+        })
+    }
+
+    /// A step's block of the right side. `room` holds the block with the number `held`, packed.
+    fn panels<'b>(&'b self, step: &Step, room: &'b mut [f32], held: Option<usize>) -> Panels<'b> {
+        let (terms, columns) = (step.terms.clone(), step.columns.clone());
+        let (depth, width) = (terms.len(), columns.len());
+        let block = match self.right {
+            Right::Plain(right) => right.block(terms, columns),
+            Right::Packed(right, first) => {
+                let panels = right.panels(terms, first + columns.start..first + columns.end);
+                return Panels::packed(&self.tiling, panels, depth, width);
+            }
+        };
+        if let Floats::F32(block) = block
+            && block.row_stride.unsigned_abs().saturating_mul(depth) <= NEAR
+            && self.left.rows <= 2 * BAND
+            && let Some(panels) = Panels::in_place(&self.tiling, block)
+        {
+            return panels;
+        }
+        if held != Some(step.block) {
+            pack::right_floats(&self.tiling, block, room);
+        }
+        Panels::packed(&self.tiling, room, depth, width)
+    }
+
+    /// What to fetch during a step: what finishes it, the next band, and a part of the next block.
+    fn ahead(&self, step: &Step, finished: Region) -> Ahead {
+        let (fetches, bands) = (step.terms.len() / UNROLLED, self.counts[0]);
+        if fetches < 8 {
+            return Ahead::default();
+        }
+        let block = self.step(0, step.block + 1);
+        let next =
+            if step.band + 1 < bands { &self.step(step.band + 1, step.block) } else { &block };
+        let band = next.as_ref().map(|next| self.left.block(next.rows.clone(), next.terms.clone()));
+        // Fetched too early, the block would only push other things out of the cache.
+        let during = bands.min(4 * BAND.div_ceil(self.size[0]));
+        let block = block.zip((step.band + during).checked_sub(bands)).map(|(next, part)| {
+            let Step { terms, columns, .. } = next;
+            let whole = match self.right {
+                Right::Plain(right) => {
+                    with_floats!(right.block(terms, columns), it => Region::of(it))
+                }
+                Right::Packed(right, first) => {
+                    let panels = right.panels(terms, first + columns.start..first + columns.end);
+                    let run = UNROLLED * self.tiling.width;
+                    Region::of(Matrix::dense(panels, panels.len() / run, run))
+                }
+            };
+            whole.part(part, during)
+        });
+        let tiles = step.rows.len() / ROWS * (step.columns.len() / self.tiling.width);
+        let regions =
+            [finished, band.map(Region::of).unwrap_or_default(), block.unwrap_or_default()];
+        Ahead::new(regions, tiles, fetches)
+    }
+}
+
+/// Counts a step as done when it ends, even by a panic, which other threads must not wait out.
+struct Done<'a>(Option<&'a Counter>);
+
+impl Drop for Done<'_> {
+    fn drop(&mut self) {
+        if let Some(Counter(progress)) = self.0 {
+            progress.fetch_add(1, Release);
+        }
+    }
+}
+
+/// Fills a table with groups of `N` offsets, which are `within` apart, and the groups `between`.
+fn offsets<const N: usize>(
+    table: &mut [MaybeUninit<isize>],
+    within: isize,
+    between: isize,
+) -> &[isize] {
+    let mut group: [_; N] = std::array::from_fn(|index| within.wrapping_mul(index as isize));
+    let groups = table.as_chunks_mut::<N>().0;
+    for entries in &mut *groups {
+        *entries = group.map(MaybeUninit::new);
+        group = group.map(|offset| offset.wrapping_add(between));
+    }
+    // SAFETY: every entry of the groups was just written.
+    unsafe { groups.as_flattened().assume_init_ref() }
 }

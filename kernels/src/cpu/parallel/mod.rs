@@ -23,6 +23,11 @@ pub(super) fn for_each(tasks: usize, task: impl Fn(usize) + Sync) {
     if tasks == 1 { task(0) } else { team::run(tasks, &task) }
 }
 
+/// Spins until `ready`, which a task that has already begun must bring about.
+pub(super) fn wait_until(ready: &dyn Fn() -> bool) {
+    team::wait_until(ready, None);
+}
+
 /// [`for_each`] for tasks that can fail. Returns one of the errors.
 pub(super) fn try_for_each(
     tasks: usize,

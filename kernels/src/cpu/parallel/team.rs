@@ -125,7 +125,7 @@ impl Region<'_> {
 }
 
 /// Spins until `ready`, giving way to other threads now and then. Returns false after `limit`.
-fn wait_until(ready: impl Fn() -> bool, limit: Option<Duration>) -> bool {
+pub fn wait_until(ready: impl Fn() -> bool, limit: Option<Duration>) -> bool {
     let mut start = None;
     loop {
         for _ in 0..128 {

@@ -62,6 +62,7 @@ impl OpenCl {
     ) -> Result<()> {
         let bias = if let Start::Bias(bias) = start { Some(bias) } else { None };
         let (product, dtype) = (Product::new(left, right, bias)?, left.dtype());
+        right.buffer().expect_dtype(dtype)?;
         let (sizes, room) = (product.result().sizes(), target.layout.sizes());
         ensure!(sizes == room, Shape, "cannot write shape {sizes} into a region of shape {room}");
         ensure!(dtype != DType::Bool, DType, "cannot multiply matrices of {dtype}");

@@ -62,7 +62,7 @@ impl Map {
 
     /// The number of operands, if there is such a kernel.
     #[inline]
-    fn arity(self) -> Option<usize> {
+    pub(crate) fn arity(self) -> Option<usize> {
         match self {
             Self::Value(function) => Some(function.arity()),
             Self::Gradient(function, input) => match function.derivative(input.into())? {

@@ -1,0 +1,124 @@
+//! Fetching what a product reads next, while its tiles keep the multipliers busy.
+//!
+//! Packing, the first pass over a strip, and finishing would each wait for memory. A tile has load
+//! slots to spare, so it fetches a little of their operands for every few terms.
+
+use std::hint::select_unpredictable;
+
+use super::matrix::Matrix;
+use super::tile::prefetch;
+
+/// The bytes in a cache line.
+const LINE: usize = 64;
+
+/// Evenly spaced runs of bytes. Nothing is read through it, so any addresses will do.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Region {
+    start: usize,
+    runs: usize,
+    run: usize,
+    stride: usize,
+}
+
+impl Region {
+    /// The cache lines of a matrix, or none if it has no runs along either axis.
+    pub fn of<T: Copy>(matrix: Matrix<'_, T>) -> Self {
+        let matrix = if matrix.column_stride == 1 { matrix } else { matrix.transposed() };
+        if matrix.column_stride != 1 || matrix.columns == 0 {
+            return Self::default();
+        }
+        let (start, run) = (matrix.start.addr(), matrix.columns * size_of::<T>());
+        let stride = (matrix.row_stride as usize).wrapping_mul(size_of::<T>());
+        let run = match (start | stride) % LINE {
+            0 => run.next_multiple_of(LINE),
+            _ if stride == run => run,
+            _ => run + LINE,
+        };
+        Self { start, runs: matrix.rows, run, stride }
+    }
+
+    /// The same places in another matrix of the same layout, which lies `bytes` further on.
+    pub fn moved(self, bytes: usize) -> Self {
+        Self { start: self.start.wrapping_add(bytes), ..self }
+    }
+
+    /// One of `count` even parts.
+    pub fn part(self, index: usize, count: usize) -> Self {
+        let [first, end] = [index, index + 1].map(|index| self.runs * index / count);
+        Self { runs: end - first, ..self.moved(self.stride.wrapping_mul(first)) }
+    }
+
+    fn bytes(&self) -> usize {
+        self.runs * self.run
+    }
+}
+
+/// A walk through a [`Region`], small enough to stay in registers.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Cursor {
+    at: usize,
+    run_end: usize,
+    step: usize,
+    gap: usize,
+    stride: usize,
+}
+
+impl Cursor {
+    /// Fetches one line and moves on, without a branch.
+    #[inline(always)]
+    pub fn fetch(&mut self) {
+        prefetch(std::ptr::without_provenance(self.at));
+        let (next, end) = (self.at.wrapping_add(self.step), self.run_end);
+        self.at = select_unpredictable(next < end, next, next.wrapping_add(self.gap));
+        self.run_end = select_unpredictable(next < end, end, end.wrapping_add(self.stride));
+    }
+}
+
+/// The regions to fetch during some tiles, in order.
+#[derive(Default)]
+pub(super) struct Ahead {
+    regions: [Region; 3],
+    next: usize,
+    /// How often a tile calls [`Cursor::fetch`], and the bytes that it should cover.
+    fetches: usize,
+    pace: usize,
+    tiles_left: usize,
+    pub cursor: Cursor,
+}
+
+impl Ahead {
+    /// Spreads the regions over `tiles` tiles. What does not fit at a line a fetch is left out.
+    pub fn new(regions: [Region; 3], tiles: usize, fetches: usize) -> Self {
+        let bytes: usize = regions.iter().map(Region::bytes).sum();
+        let pace = (bytes / tiles.max(1) * 5 / 4).clamp(fetches * LINE / 4, fetches * LINE);
+        Self { regions, fetches, pace, ..Self::default() }
+    }
+
+    /// The cursor for one more tile, which puts it back when it is done.
+    #[inline(always)]
+    pub fn begin_tile(&mut self) -> Cursor {
+        if self.tiles_left == 0 {
+            self.begin_region();
+        }
+        self.tiles_left -= 1;
+        self.cursor
+    }
+
+    #[inline(never)]
+    fn begin_region(&mut self) {
+        while let Some(region) = self.regions.get(self.next).filter(|_| self.pace > 0) {
+            self.next += 1;
+            if region.bytes() > 0 {
+                let Region { start, run, stride, .. } = *region;
+                self.tiles_left = region.bytes().div_ceil(self.pace);
+                let step = region.bytes().div_ceil(self.tiles_left * self.fetches);
+                let (run_end, gap) = (start.wrapping_add(run), stride.wrapping_sub(run));
+                self.cursor = Cursor { at: start, run_end, step, gap, stride };
+                return;
+            }
+        }
+        // An address that is mapped and cached, since a fetch of any other walks the page tables.
+        let at = std::ptr::from_ref(self).addr();
+        (self.cursor, self.tiles_left) = (Cursor { at, ..Cursor::default() }, usize::MAX);
+    }
+}
