@@ -21,6 +21,8 @@ on_every_device!(
     halves_accumulate_in_f32,
     long_sums_stay_accurate,
     wrong_sizes_are_errors,
+    a_tuple_gives_what_its_members_give,
+    a_frozen_layer_sees_every_write,
 );
 
 fn gradients_match<E: Differentiable, D: Device>(dev: &D, operation: &str) {
@@ -120,7 +122,10 @@ fn matches_a_naive_loop<E: Number, D: Device>(dev: &D, sizes: [usize; 4], shared
 }
 
 /// `[batch, m, k, n]` that reach the tiny, thin, tiled and split methods, on several threads.
-const SIZES: [[usize; 4]; 12] = [
+const SIZES: [[usize; 4]; 15] = [
+    [1, 130, 1100, 140],
+    [3, 50, 530, 40],
+    [1, 2, 900, 500],
     [1, 4, 4, 4],
     [500, 3, 5, 7],
     [1, 31, 17, 29],
@@ -226,6 +231,45 @@ fn wrong_sizes_are_errors<D: Device>(dev: &D) {
         ErrorKind::Memory,
         &["matmul"],
     );
+}
+
+fn a_tuple_gives_what_its_members_give<D: Device>(dev: &D) {
+    let model = (
+        Linear::<40, 70, f32, D>::new(dev),
+        Gelu,
+        Tanh,
+        Linear::<70, 33, f32, D>::new(dev),
+        Activation::Relu,
+    );
+    let x = dev.tensor_from_vec(noise(1, 50 * 40), (50, Const::<40>)).trace();
+    let upstream = dev.tensor_from_vec(noise(2, 50 * 33), (50, Const::<33>));
+    let apart = model.3.forward(&model.0.forward(&x).gelu().tanh()).relu();
+    let [apart, together] = [apart, model.forward(&x)].map(|y| {
+        let (values, gradients) = (y.to_vec(), y.backward_with(&upstream));
+        [values, gradients.get(&x).to_vec(), gradients.get(&model.0.weight).to_vec()]
+    });
+    assert_eq!(together, apart);
+}
+
+/// A frozen weight is packed from its second use on, here by several threads at once.
+fn a_frozen_layer_sees_every_write<D: Device>(dev: &D) {
+    let mut layer = Linear::<600, 90, f32, D>::new(dev);
+    let x = dev.tensor_from_vec(noise(1, 40 * 600), (40, Const::<600>));
+    for _ in 0..2 {
+        let expected = layer.forward(&x).to_vec();
+        layer.freeze();
+        std::thread::scope(|threads| {
+            for _ in 0..3 {
+                threads.spawn(|| {
+                    (0..3).for_each(|_| assert_eq!(layer.forward(&x).to_vec(), expected))
+                });
+            }
+        });
+        layer.unfreeze();
+        let gradients = layer.forward(&x).square().sum().backward();
+        Sgd::new(0.01).step(&mut layer, &gradients).unwrap();
+        assert_ne!(layer.forward(&x).to_vec(), expected);
+    }
 }
 
 #[test]

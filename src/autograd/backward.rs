@@ -94,6 +94,13 @@ impl<'a> Inputs<'a> {
         self.edges[input].as_ref().map(|edge| &edge.ghost.sizes)
     }
 
+    /// Whether an input has a gradient already, which [`update`](Self::update) can add to.
+    #[inline]
+    pub fn has_gradient(&self, input: usize) -> bool {
+        let edge = self.edges[input].as_ref();
+        edge.is_some_and(|edge| self.walk.gradients.find(edge.ghost.id).is_some())
+    }
+
     /// Adds to an input's gradient, if it takes one. `gradient` runs only then, and gets the input's
     /// sizes. If its result has the sizes of a broadcast of the input, the broadcast is summed away.
     #[inline]

@@ -4,11 +4,25 @@ use tensure_kernels::{Device, Element, Float};
 use tensure_macros::operation;
 use tensure_shapes::{Axis, FlattenShape, Settled, Shape};
 
+use super::stage::{Chain, Kind, Stage};
 use crate::autograd::Var;
 use crate::error::Result;
 use crate::nn::{Conversion, Forward, FromModule, Module, Visitor, WithDevice, WithDtype};
 use crate::ops::elementwise::{Function, unary};
 use crate::tensor::Tensor;
+
+/// The methods by which the layer before an activation in a tuple takes it over.
+macro_rules! absorbable {
+    ($this:ident => $activation:expr) => {
+        fn stage(&$this) -> Stage<'_> {
+            Stage(Kind::Activation($activation))
+        }
+
+        fn forward_in(&self, input: &Tensor<S, E, D>, chain: &mut Chain<'_>) -> Result<Self::Output> {
+            if chain.is_absorbed() { Ok(input.clone()) } else { self.try_forward(input) }
+        }
+    };
+}
 
 macro_rules! activations {
     ($($name:ident $method:ident $label:literal,)*) => {$(
@@ -23,6 +37,8 @@ macro_rules! activations {
             fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
                 Activation::$name.apply(input.var.clone()).map(Tensor::wrap)
             }
+
+            absorbable!(self => Activation::$name);
         }
     )*};
 }
@@ -60,6 +76,8 @@ impl<S: Shape, E: Float, D: Device> Forward<Tensor<S, E, D>> for Activation {
     fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
         self.apply(input.var.clone()).map(Tensor::wrap)
     }
+
+    absorbable!(self => *self);
 }
 
 impl Module for Activation {
@@ -82,15 +100,18 @@ impl<E: Float> WithDtype<E> for Activation {
 
 impl Activation {
     pub(super) fn apply(self, x: Var) -> Result<Var> {
-        let function = match self {
+        unary(self.function(), x)
+    }
+
+    pub(crate) fn function(self) -> Function {
+        match self {
             Self::Relu => Function::Relu,
             Self::Gelu => Function::Gelu,
             Self::FastGelu => Function::FastGelu,
             Self::Silu => Function::Silu,
             Self::Tanh => Function::Tanh,
             Self::Sigmoid => Function::Sigmoid,
-        };
-        unary(function, x)
+        }
     }
 }
 

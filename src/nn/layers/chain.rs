@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::stage::Chain;
 use crate::error::{Result, or_panic};
 use crate::nn::Forward;
 
@@ -25,9 +26,11 @@ macro_rules! chains {
             forward_or_panic!();
 
             fn try_forward(&self, input: &X) -> Result<$last> {
-                let x = self.0.try_forward(input)?;
+                let stages = [self.0.stage(), $(self.$position.stage()),*];
+                let mut chain = Chain::new(&stages);
+                let x = self.0.forward_in(input, chain.advance())?;
                 // The block moves each result, so that it is freed once the next is made.
-                $(let x = self.$position.try_forward(&{ x })?;)*
+                $(let x = self.$position.forward_in(&{ x }, chain.advance())?;)*
                 Ok(x)
             }
         }

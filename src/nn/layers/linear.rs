@@ -5,13 +5,12 @@ use tensure_kernels::{Device, Float};
 use tensure_macros::operation;
 use tensure_shapes::{Const, ConstDim, Dim, MatMulShape, Shape};
 
-use super::init;
+use super::stage::Chain;
+use super::{Activation, init};
 use crate::autograd::Var;
-use crate::error::Result;
+use crate::error::{Result, named};
 use crate::nn::{Forward, Module, Param};
-use crate::ops::elementwise::cast;
-use crate::ops::matmul::matmul;
-use crate::ops::view;
+use crate::ops::matmul::{self, Affine};
 use crate::tensor::Tensor;
 
 /// `x · weightᵀ + bias` on the last axis, from `IN` features to `OUT`.
@@ -68,7 +67,51 @@ impl<In: Dim, Out: Dim, E: Float, D: Device> LinearOf<In, Out, E, D> {
     }
 
     pub(super) fn apply(&self, x: &Var) -> Result<Var> {
-        linear(x, &self.weight.held_var()?, self.bias.as_ref().map(Param::var).as_ref())
+        self.apply_with(x, None, None)
+    }
+
+    /// `activation(self(x)) + residual`, in one pass where the device can.
+    pub(crate) fn apply_with(
+        &self,
+        x: &Var,
+        activation: Option<Activation>,
+        residual: Option<&Var>,
+    ) -> Result<Var> {
+        matmul::linear(
+            x,
+            self.parameters()?.affine(),
+            activation.map(Activation::function),
+            residual,
+        )
+    }
+
+    /// `second(activation(self(x))) + residual`, as one operation.
+    #[allow(dead_code)]
+    pub(crate) fn feed_forward<Last: Dim>(
+        &self,
+        x: &Var,
+        activation: Activation,
+        second: &LinearOf<Out, Last, E, D>,
+        residual: Option<&Var>,
+    ) -> Result<Var> {
+        let (first, second) = (self.parameters()?, second.parameters()?);
+        matmul::feed_forward(x, [first.affine(), second.affine()], activation.function(), residual)
+    }
+
+    fn parameters(&self) -> Result<Parameters> {
+        Ok(Parameters { weight: self.weight.held_var()?, bias: self.bias.as_ref().map(Param::var) })
+    }
+}
+
+/// A layer's parameters as the inputs of an operation.
+struct Parameters {
+    weight: Var,
+    bias: Option<Var>,
+}
+
+impl Parameters {
+    fn affine(&self) -> Affine<'_> {
+        Affine { weight: &self.weight, bias: self.bias.as_ref() }
     }
 }
 
@@ -82,24 +125,14 @@ where
     fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
         self.apply(&input.var).map(Tensor::wrap)
     }
-}
 
-/// About how many elements of a half-precision weight are widened at a time. They stay in the cache.
-const WIDENED_AT_ONCE: usize = 1 << 20;
+    fn forward_in(&self, input: &Tensor<S, E, D>, chain: &mut Chain<'_>) -> Result<Self::Output> {
+        let activation = chain.take_activation();
+        named("Linear", || self.apply_with(&input.var, activation, None).map(Tensor::wrap))
+    }
+}
 
 /// `x · weightᵀ + bias`. The weight may be of a narrower type than `x`.
 pub(super) fn linear(x: &Var, weight: &Var, bias: Option<&Var>) -> Result<Var> {
-    if weight.dtype() == x.dtype() {
-        return matmul(x, &view::transpose(weight)?, bias);
-    }
-    let (rows, step) = (weight.sizes()[0], WIDENED_AT_ONCE.div_ceil(weight.sizes()[1].max(1)));
-    if rows <= step {
-        return linear(x, &cast(weight, x.dtype())?, bias);
-    }
-    let block = |start: usize| {
-        let part = |all: &Var| view::narrow(all, 0, start, step.min(rows - start));
-        linear(x, &part(weight)?, bias.map(part).transpose()?.as_ref())
-    };
-    let blocks = (0..rows).step_by(step).map(block).collect::<Result<Vec<_>>>()?;
-    view::concat(&Vec::from_iter(&blocks), -1)
+    matmul::linear(x, Affine { weight, bias }, None, None)
 }

@@ -16,6 +16,7 @@ mod norm;
 mod pool;
 mod recurrent;
 mod rotary;
+pub(crate) mod stage;
 mod transformer;
 
 use conv::Fixed;

@@ -21,6 +21,11 @@ pub fn binary(
     launch(Map::Value(function), &mut [a.as_input(), b.as_input()], None)
 }
 
+/// A function or a gradient of two tensors. It writes over the first if nothing else holds it.
+pub fn mapped(map: Map, mut a: RawTensor, b: &RawTensor) -> Result<RawTensor> {
+    launch(map, &mut [Input::Spare(&mut a), Input::Shared(b)], None)
+}
+
 /// `a` where `mask` is true, else `b`. One of the two may be a scalar.
 pub fn choose(
     mask: &RawTensor,

@@ -1,5 +1,11 @@
 //! Matrix products.
 
+mod linear;
+#[cfg(test)]
+mod tests;
+
+pub use linear::{Affine, feed_forward, linear};
+
 use tensure_kernels::traits::Product;
 use tensure_kernels::{Device, Number, Sizes};
 use tensure_macros::operation;
@@ -7,7 +13,7 @@ use tensure_shapes::{MatMulShape, Shape};
 
 use super::elementwise::raw::conjugate;
 use super::view;
-use crate::autograd::Var;
+use crate::autograd::{Inputs, Var};
 use crate::error::Result;
 use crate::raw::RawTensor;
 use crate::tensor::Tensor;
@@ -79,10 +85,10 @@ fn product(left: &Var, right: &Var, bias: Option<&Var>) -> Result<Var> {
         let for_right = right.needs_grad().then(|| left.transposed());
         move |gradient, inputs| {
             if let Some(right) = &for_left {
-                inputs.add(0, |_| oriented(&gradient, &conjugate(right)?, left_flipped))?;
+                add_product(inputs, 0, &gradient, &conjugate(right)?, left_flipped)?;
             }
             if let Some(left) = &for_right {
-                inputs.add(1, |_| oriented(&conjugate(left)?, &gradient, right_flipped))?;
+                add_product(inputs, 1, &conjugate(left)?, &gradient, right_flipped)?;
             }
             if has_bias { inputs.add(2, |_| Ok(gradient)) } else { Ok(()) }
         }
@@ -100,13 +106,28 @@ pub fn multiply(
     Ok(RawTensor::new(left.device().multiply_matrices(&product)?, *product.result()))
 }
 
+/// Adds a product to the gradient of an input, whose leading axes the product's rows may stand for.
+///
 /// A gradient is laid out as its operand is, so that a transposed weight gets a dense one.
-fn oriented(left: &RawTensor, right: &RawTensor, column_major: bool) -> Result<RawTensor> {
+fn add_product(
+    inputs: &mut Inputs<'_>,
+    input: usize,
+    left: &RawTensor,
+    right: &RawTensor,
+    column_major: bool,
+) -> Result<()> {
     if column_major {
-        Ok(multiply(&right.transposed(), &left.transposed(), None)?.transposed())
-    } else {
-        multiply(left, right, None)
+        let turned = || multiply(&right.transposed(), &left.transposed(), None);
+        return inputs.add(input, |_| Ok(turned()?.transposed()));
     }
+    if inputs.has_gradient(input) {
+        let product = Product::new(left.view()?, right.view()?, None)?;
+        return inputs.update(input, |sum| left.device().add_product(&product, sum.compact_mut()?));
+    }
+    inputs.add(input, |sizes| {
+        let gradient = multiply(left, right, None)?;
+        if gradient.rank() == sizes.len() { Ok(gradient) } else { gradient.reshape(sizes) }
+    })
 }
 
 fn is_column_major(x: &RawTensor) -> bool {
