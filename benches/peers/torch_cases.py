@@ -61,11 +61,16 @@ def convolution(sizes: list[int], words: str, backward: bool, layout: torch.memo
     x = values(1, *sizes).to(memory_format=layout)
     weight = values(2, outputs, sizes[1] // groups, kernel, kernel).to(memory_format=layout)
 
-    def forward() -> list[Tensor]:
+    def forward(weight: Tensor) -> list[Tensor]:
         return [torch.conv2d(x, weight, None, stride, padding, dilation, groups)]
 
     if not backward:
-        return forward
-    upstream = values(4, *forward()[0].shape).to(memory_format=layout)
-    inputs = x.requires_grad_(), weight.requires_grad_()
-    return lambda: grad(forward(), inputs, [upstream])
+        return lambda: forward(weight)
+    upstream = values(4, *forward(weight)[0].shape).to(memory_format=layout)
+    x.requires_grad_()
+
+    def run() -> list[Tensor]:
+        fresh = (-weight).requires_grad_()
+        return [*grad(forward(fresh), (x, fresh), [upstream])]
+
+    return run

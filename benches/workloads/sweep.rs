@@ -54,8 +54,10 @@ fn convolution<D: Device>(dev: &D, sizes: &[usize], settings: &str, backward: bo
         return Some(Box::new(move |check| finish(check, &x.conv2d(&weight, None, settings))));
     }
     let upstream = input(dev, 4, x.conv2d(&weight, None, settings).shape());
-    let (x, weight) = (x.trace(), weight.trace());
+    let x = x.trace();
     Some(Box::new(move |check| {
+        // A weight in training is new at each step, so no packed form of it may be used again.
+        let weight = (-&weight).trace();
         let gradients = x.conv2d(&weight, None, settings).backward_with(&upstream);
         finish(check, &gradients.get(&x));
         finish(check, &gradients.get(&weight));
