@@ -79,6 +79,8 @@ pub mod io;
 
 pub mod data;
 
+pub mod distributed;
+
 #[cfg(feature = "models")]
 pub mod models;
 

@@ -1,5 +1,8 @@
 //! Trains a classifier of clothes on Fashion-MNIST:
 //! `cargo run --release --example fashion_mnist -- --model mlp --epochs 5`.
+//!
+//! Built with `--features mpi`, it also runs as several ranks:
+//! `mpirun -n 2 target/release/examples/fashion_mnist`.
 
 mod data;
 mod models;
@@ -15,6 +18,7 @@ use clap::Parser;
 use data::{Batch, Images, Labels};
 use models::Scores;
 use support::{Backend, Outcome, Program};
+use tensure::distributed::{DataParallel, World};
 use tensure::prelude::*;
 
 /// Trains a classifier on Fashion-MNIST and prints its accuracy on the test images.
@@ -55,47 +59,63 @@ enum Model {
 }
 
 fn main() -> ExitCode {
-    let options = Options::parse();
-    options.main(options.device)
+    let options = &Options::parse();
+    support::exit_code(World::run(|world| Rank { options, world }.run_on(options.device)))
 }
 
-impl Program for Options {
+/// One process's part in the training, which without `mpirun` is all of it.
+struct Rank<'a> {
+    options: &'a Options,
+    world: &'a World,
+}
+
+impl Program for Rank<'_> {
     fn run<D: Device>(&self, dev: &D) -> Outcome {
+        let Options { checkpoint, save, plot, seed, model, .. } = self.options;
         // A mistyped folder should show now, not after the training.
-        for path in [&self.checkpoint, &self.save].into_iter().flatten().chain([&self.plot]) {
-            if let Some(folder) =
-                path.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.is_dir())
-            {
-                return Err(format!(
-                    "cannot write {}: there is no folder {}",
-                    path.display(),
-                    folder.display()
-                )
-                .into());
+        for path in [checkpoint, save].into_iter().flatten().chain([plot]) {
+            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+            if let Some(folder) = folder.filter(|folder| self.is_first() && !folder.is_dir()) {
+                let (path, folder) = (path.display(), folder.display());
+                return Err(format!("cannot write {path}: there is no folder {folder}").into());
             }
         }
-        dev.seed(self.seed);
-        match self.model {
+        dev.seed(*seed);
+        match model {
             Model::Mlp => self.train(dev, models::mlp(dev)),
             Model::Cnn => self.train(dev, models::cnn(dev)),
         }
     }
 }
 
-impl Options {
+impl Rank<'_> {
+    /// Whether this is the rank that prints and writes files.
+    fn is_first(&self) -> bool {
+        self.world.rank() == 0
+    }
+
+    fn say(&self, line: String) {
+        if self.is_first() {
+            println!("{line}");
+        }
+    }
+
     fn train<D: Device>(
         &self,
         dev: &D,
         mut model: impl Module + Forward<Images<D>, Output = Scores<D>>,
     ) -> Outcome {
-        let [training, test] = data::load(dev, self.data.as_deref())?;
-        let mut loader = Loader::new(training, Batch(128)).shuffled(self.seed);
-        let steps = self.epochs.saturating_mul(loader.len()) as u64;
+        let Self { options, world } = *self;
+        let [training, test] = data::load(dev, options.data.as_deref())?;
+        let mut loader =
+            Loader::new(training, Batch(128)).shuffled(options.seed).try_sharded(world)?;
+        let mut parallel = DataParallel::try_new(world, dev, &mut model)?;
+        let steps = options.epochs.saturating_mul(loader.len()) as u64;
         let mut optimizer = AdamW::new(3e-3)
             .schedule(Schedule::cosine(steps - steps / 20, 0.0).warm_up(steps / 20));
         let mut losses = Vec::<f32>::new();
-        if let Some(path) = &self.checkpoint
-            && Checkpoint::resume(
+        if let Some(path) = &options.checkpoint
+            && world.resume_checkpoint(
                 path,
                 dev,
                 &mut model,
@@ -106,27 +126,30 @@ impl Options {
                 ],
             )?
         {
-            println!("resumed from {} after {} steps", path.display(), optimizer.steps());
+            self.say(format!("resumed from {} after {} steps", path.display(), optimizer.steps()));
         }
-        println!("{} parameters on {dev:?}", model.parameter_count());
+        self.say(format!("{} parameters on {dev:?}", model.parameter_count()));
 
-        for epoch in loader.position().epoch..self.epochs {
+        for epoch in loader.position().epoch..options.epochs {
             let bar = support::progress(format!("epoch {}", epoch + 1), loader.len());
             bar.set_position(loader.position().batch as u64);
             for (images, labels) in loader.epoch() {
                 let loss = cross_entropy(&model.forward(&images), &labels);
-                let value = loss.item();
-                optimizer.step(&mut model, &loss.backward())?;
+                let (own, rows) = (loss.item(), labels.numel());
+                optimizer.step(&mut model, &parallel.backward(loss, rows))?;
+                let value = world.mean(own.into(), rows) as f32;
                 losses.push(value);
-                if optimizer.steps() <= self.print_losses {
-                    bar.suspend(|| println!("step {}: loss {value:.6}", optimizer.steps()));
+                if optimizer.steps() <= options.print_losses {
+                    bar.suspend(|| {
+                        self.say(format!("step {}: loss {value:.6}", optimizer.steps()))
+                    });
                 }
                 bar.set_message(format!("loss {value:.4}"));
                 bar.inc(1);
-                let due = optimizer.steps() % self.checkpoint_every == 0
-                    || loader.position().epoch > epoch;
-                if let Some(path) = self.checkpoint.as_ref().filter(|_| due) {
-                    Checkpoint::save(
+                let due = optimizer.steps() % options.checkpoint_every == 0
+                    || loader.position().batch == loader.len();
+                if let Some(path) = options.checkpoint.as_ref().filter(|_| due) {
+                    world.save_checkpoint(
                         path,
                         dev,
                         &model,
@@ -136,29 +159,34 @@ impl Options {
             }
             bar.finish_and_clear();
             let mean = losses.iter().rev().take(loader.len()).sum::<f32>() / loader.len() as f32;
-            println!("epoch {}: loss {mean:.4} in {:.1} s", epoch + 1, bar.elapsed().as_secs_f32());
+            let seconds = bar.elapsed().as_secs_f32();
+            self.say(format!("epoch {}: loss {mean:.4} in {seconds:.1} s", epoch + 1));
         }
 
-        if let Some(path) = &self.save {
-            model.save(path)?;
-        }
-        match plot::losses(&self.plot, &losses) {
-            Ok(()) => println!("loss curve: {}", self.plot.display()),
-            Err(error) => eprintln!("cannot draw {}: {error}", self.plot.display()),
+        if self.is_first() {
+            if let Some(path) = &options.save {
+                model.save(path)?;
+            }
+            match plot::losses(&options.plot, &losses) {
+                Ok(()) => println!("loss curve: {}", options.plot.display()),
+                Err(error) => eprintln!("cannot draw {}: {error}", options.plot.display()),
+            }
         }
         model.eval();
-        println!("test accuracy: {:.4}", no_grad(|| accuracy(&model, test)));
+        self.say(format!("test accuracy: {:.4}", no_grad(|| accuracy(world, &model, test))));
         Ok(())
     }
 }
 
 fn accuracy<D: Device>(
+    world: &World,
     model: &impl Forward<Images<D>, Output = Scores<D>>,
     test: (Images<D>, Labels<D>),
 ) -> f64 {
-    let (count, mut loader) = (test.1.numel(), Loader::new(test, Batch(250)));
-    let right = loader.epoch().map(|(images, labels)| {
-        model.forward(&images).argmax_along(Axis::<1>).eq(&labels).sum().item()
-    });
-    right.sum::<i64>() as f64 / count as f64
+    let (mut right, mut rows) = (0, 0);
+    for (images, labels) in Loader::new(test, Batch(250)).sharded(world).epoch() {
+        right += model.forward(&images).argmax_along(Axis::<1>).eq(&labels).sum().item();
+        rows += labels.numel();
+    }
+    world.mean(right as f64 / rows as f64, rows)
 }

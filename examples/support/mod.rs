@@ -21,8 +21,13 @@ pub trait Program {
     fn run<D: Device>(&self, dev: &D) -> Outcome;
 
     /// Runs it on a backend, and prints the error if it fails.
+    #[allow(dead_code, reason = "an example with several ranks starts in `World::run`")]
     fn main(&self, backend: Backend) -> ExitCode {
-        let outcome = || match backend {
+        exit_code(self.run_on(backend))
+    }
+
+    fn run_on(&self, backend: Backend) -> Outcome {
+        match backend {
             Backend::Cpu => self.run(&Cpu::try_default()?),
             #[cfg(feature = "opencl")]
             Backend::Opencl => self.run(&OpenCl::try_default()?),
@@ -30,11 +35,15 @@ pub trait Program {
             Backend::Opencl => {
                 Err("this build has no OpenCL: give cargo `--features opencl`".into())
             }
-        };
-        outcome()
-            .inspect_err(|error| eprintln!("error: {error}"))
-            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+        }
     }
+}
+
+/// Prints the error, if there is one.
+pub fn exit_code(outcome: Outcome) -> ExitCode {
+    outcome
+        .inspect_err(|error| eprintln!("error: {error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 /// A bar of `steps` steps on standard error, shown only on a terminal.

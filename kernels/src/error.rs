@@ -38,6 +38,8 @@ pub enum ErrorKind {
     Io,
     /// A file whose contents are not what its format says.
     Format,
+    /// Ranks of a job that cannot start or do not agree, or another rank that has failed.
+    Distributed,
 }
 
 impl Error {

@@ -1,8 +1,9 @@
-//! Filling a buffer on the CPU from the bytes of a file.
+//! Filling a buffer on the CPU from the bytes of a file, or of another process.
 
 use std::io::{self, Read};
 
-use crate::{Buffer, DType, Element, Error, Result};
+use crate::element::cast_mut;
+use crate::{Buffer, DType, Element, Error, Number, Result};
 
 /// The order of the bytes of a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +76,16 @@ impl Encoding {
 const CHUNK: usize = 16 << 10;
 
 impl Buffer {
+    /// The numbers of a buffer on the CPU as numbers that are no wider, such as their bytes or their
+    /// real and imaginary parts.
+    pub fn host_parts_mut<P: Number>(&mut self) -> Result<&mut [P]> {
+        let dtype = self.dtype();
+        let part = if dtype.is_complex() { dtype.size() / 2 } else { dtype.size() };
+        let fits = dtype != DType::Bool && size_of::<P>() <= part;
+        ensure!(fits, DType, "elements of {dtype} cannot be written as {}", P::DTYPE);
+        self.host_bytes_mut().map(cast_mut)
+    }
+
     /// Overwrites every element of a buffer on the CPU with a number from `reader`.
     pub fn fill_from(
         &mut self,

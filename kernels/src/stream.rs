@@ -1,10 +1,16 @@
 //! The counter-based random stream that every backend draws from.
 
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 /// A seed and a count of the draws made since. A draw serves one whole tensor.
 #[derive(Debug, Default)]
-pub struct RandomStream(Mutex<Draw>);
+pub struct RandomStream {
+    next: Mutex<Draw>,
+    lane: AtomicU64,
+    /// How many have entered the lane and not left it.
+    users: AtomicUsize,
+}
 
 /// One place in a [`RandomStream`]: the source of up to 2^64 blocks of random bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,20 +29,38 @@ impl RandomStream {
 
     /// Makes `next` the next draw, and returns what would have been.
     pub fn seek(&self, next: Draw) -> Draw {
-        std::mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), next)
+        std::mem::replace(&mut self.next.lock().unwrap_or_else(PoisonError::into_inner), next)
     }
 
     /// The next draw, without taking it.
     pub fn position(&self) -> Draw {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.next.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Gives the stream other numbers than it has in any other lane. It starts in lane 0, and is
+    /// back there once each who has entered has [left](Self::leave_lane).
+    ///
+    /// The lane is no part of the position, so one saved position serves every rank of a job.
+    pub fn enter_lane(&self, lane: u64) {
+        self.users.fetch_add(1, Ordering::Relaxed);
+        self.lane.store(lane, Ordering::Relaxed);
+    }
+
+    /// Undoes one [`enter_lane`](Self::enter_lane).
+    pub fn leave_lane(&self) {
+        if self.users.fetch_sub(1, Ordering::Relaxed) == 1 {
+            self.lane.store(0, Ordering::Relaxed);
+        }
     }
 
     /// Takes the next draw.
     pub fn draw(&self) -> Draw {
-        let mut next = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut next = self.next.lock().unwrap_or_else(PoisonError::into_inner);
         let draw = *next;
         next.number = draw.number.wrapping_add(1);
-        draw
+        // Spread over all the bits, so that a lane is not the stream of a seed nearby.
+        let lane = self.lane.load(Ordering::Relaxed).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        Draw { seed: draw.seed ^ lane, ..draw }
     }
 }
 

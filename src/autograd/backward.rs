@@ -1,14 +1,14 @@
 //! The walk from a result back to the tensors that it came from.
 
 use std::cmp::Ordering;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tensure_kernels::{Layout, Sizes};
 
 use super::node::{Edge, Node};
-use super::{Gradients, Var, no_grad};
+use super::{Gradients, Id, Var, no_grad};
 use crate::error::Result;
 use crate::profile::Span;
 use crate::raw::RawTensor;
@@ -18,6 +18,16 @@ use crate::raw::RawTensor;
 /// A result's id is greater than its inputs', so the node with the greatest id that has a gradient
 /// has all of it. Each node is let go of once its rule has run.
 pub(crate) fn backward(result: Var, upstream: RawTensor) -> Result<Gradients> {
+    backward_watched(result, upstream, |_, _| Ok(()))
+}
+
+/// [`backward`], calling `watch` before each rule with its node's id and the gradients so far.
+/// `watch` may take out those of tensors that have no node.
+pub(crate) fn backward_watched(
+    result: Var,
+    upstream: RawTensor,
+    mut watch: impl FnMut(Id, &mut Gradients) -> Result<()>,
+) -> Result<Gradients> {
     let Some(root) = result.edge() else {
         bail!(
             Gradient,
@@ -31,6 +41,7 @@ pub(crate) fn backward(result: Var, upstream: RawTensor) -> Result<Gradients> {
     no_grad(|| {
         while let Some(Waiting(node)) = walk.waiting.pop() {
             let gradients = &mut walk.gradients;
+            watch(node.id, gradients)?;
             let kept = node.retained.load(Relaxed);
             let gradient =
                 if kept { gradients.find(node.id).cloned() } else { gradients.take(node.id) };
@@ -41,6 +52,25 @@ pub(crate) fn backward(result: Var, upstream: RawTensor) -> Result<Gradients> {
         }
         Ok(walk.gradients)
     })
+}
+
+/// For each tensor with no node that `result` came from, the last node that [`backward`] will take
+/// among those that use it.
+pub(crate) fn last_uses(result: &Var) -> HashMap<Id, Id> {
+    let (mut uses, mut previous) = (HashMap::new(), None);
+    let mut waiting = BinaryHeap::from_iter(result.edge().and_then(|edge| edge.node).map(Waiting));
+    while let Some(Waiting(node)) = waiting.pop() {
+        // A node waits once for each of its uses, and they come out together.
+        if previous.replace(node.id) != Some(node.id) {
+            for edge in node.edges.0.iter().flatten() {
+                match &edge.node {
+                    Some(input) => waiting.push(Waiting(input.clone())),
+                    None => _ = uses.insert(edge.ghost.id, node.id),
+                }
+            }
+        }
+    }
+    uses
 }
 
 #[derive(Default)]

@@ -38,7 +38,7 @@ impl Gradients {
         self.0.get(&id)
     }
 
-    pub(super) fn take(&mut self, id: Id) -> Option<RawTensor> {
+    pub(crate) fn take(&mut self, id: Id) -> Option<RawTensor> {
         self.0.remove(&id)
     }
 

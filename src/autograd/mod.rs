@@ -10,7 +10,7 @@ mod mode;
 mod node;
 mod var;
 
-pub(crate) use backward::{Inputs, backward};
+pub(crate) use backward::{Inputs, backward, backward_watched, last_uses};
 pub(crate) use ghost::{Ghost, Id};
 pub use gradients::Gradients;
 pub use mode::no_grad;

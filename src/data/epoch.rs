@@ -1,5 +1,6 @@
 //! The iterators over one epoch's batches.
 
+use std::fmt;
 use std::iter::FusedIterator;
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -149,3 +150,15 @@ impl<Data: Dataset, B: Dim> Iterator for Epoch<Data, B> {
 impl<Data: Dataset, B: Dim> ExactSizeIterator for Epoch<Data, B> {}
 
 impl<Data: Dataset, B: Dim> FusedIterator for Epoch<Data, B> {}
+
+impl<Data: Dataset, B: Dim> fmt::Debug for TryEpoch<Data, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TryEpoch").field("left", &self.left()).finish_non_exhaustive()
+    }
+}
+
+impl<Data: Dataset, B: Dim> fmt::Debug for Epoch<Data, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Epoch").field("left", &self.0.left()).finish_non_exhaustive()
+    }
+}

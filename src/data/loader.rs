@@ -7,7 +7,7 @@ use tensure_macros::operation;
 use tensure_shapes::Dim;
 
 use super::epoch::{Batches, Source};
-use super::plan::{Cursor, Plan};
+use super::plan::{Cursor, Plan, Share};
 use super::prefetch::Prefetch;
 use super::{Dataset, Epoch, Position, TryEpoch};
 use crate::error::{Result, named, or_panic};
@@ -61,7 +61,8 @@ impl<Data: Dataset, B: Dim> Loader<Data, B> {
             let batch_size = batch_size.size();
             ensure!(batch_size > 0, Argument, "the batch size must be at least 1, not 0");
             data.validate()?;
-            let plan = Plan { rows: data.len(), batch_size, drop_last: false, shuffle: None };
+            let (rows, share) = (data.len(), Share::WHOLE);
+            let plan = Plan { rows, batch_size, drop_last: false, shuffle: None, share };
             Ok(Self { data: Arc::new(data), plan, cursor: Cursor::default(), prefetch: None })
         })
     }
@@ -93,6 +94,11 @@ impl<Data: Dataset, B: Dim> Loader<Data, B> {
         let start: StartThread<Data, B> =
             |batches, depth| Prefetch::start(batches, depth).map(Source::Ahead);
         self.prefetch = (depth > 0).then_some((depth, start));
+        self
+    }
+
+    pub(crate) fn with_share(mut self, share: Share) -> Self {
+        self.plan.share = share;
         self
     }
 
@@ -186,7 +192,7 @@ impl<Data: Dataset, B: Dim> Clone for Loader<Data, B> {
 
 impl<Data: Dataset, B: Dim> fmt::Debug for Loader<Data, B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Plan { rows, batch_size, drop_last, shuffle } = self.plan;
+        let Plan { rows, batch_size, drop_last, shuffle, .. } = self.plan;
         f.debug_struct("Loader")
             .field("rows", &rows)
             .field("batch_size", &batch_size)

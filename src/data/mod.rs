@@ -27,6 +27,7 @@ pub use epoch::{Epoch, TryEpoch};
 pub use idx::load_idx;
 pub use loader::Loader;
 pub use plan::Position;
+pub(crate) use plan::Share;
 
 pub(crate) mod prelude {
     pub use super::{Dataset, Loader};

@@ -1,5 +1,6 @@
 //! Which rows go into which batch. Nothing here depends on the dataset's type.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tensure_kernels::Draw;
@@ -31,6 +32,26 @@ pub(super) struct Plan {
     pub batch_size: usize,
     pub drop_last: bool,
     pub shuffle: Option<u64>,
+    pub share: Share,
+}
+
+/// Which of several near-equal runs of each batch a loader hands out. It is not saved, so a run can
+/// resume with another number of ranks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Share {
+    pub index: usize,
+    pub of: usize,
+}
+
+impl Share {
+    pub const WHOLE: Self = Self { index: 0, of: 1 };
+
+    /// Its part of a batch. The first shares take the rows that are left over.
+    fn within(self, batch: Range<usize>) -> Range<usize> {
+        let (each, extra) = (batch.len() / self.of, batch.len() % self.of);
+        let edge = |index: usize| batch.start + index * each + index.min(extra);
+        edge(self.index)..edge(self.index + 1)
+    }
 }
 
 impl Plan {
@@ -118,9 +139,13 @@ impl Order {
     /// The rows of a batch, and its seed.
     pub fn batch(&mut self, batch: usize) -> (&[usize], u64) {
         let start = batch * self.plan.batch_size;
-        let range = start..start + self.plan.batch_size.min(self.plan.rows - start);
+        let end = start + self.plan.batch_size.min(self.plan.rows - start);
+        let range = self.plan.share.within(start..end);
         let [low, high, ..] = self.draw.block(!(batch as u64));
-        let seed = u64::from(high) << 32 | u64::from(low);
+        let mut seed = u64::from(high) << 32 | u64::from(low);
+        if self.plan.share.index > 0 {
+            seed = Draw { seed, number: 0 }.below(self.plan.share.index as u64, u64::MAX);
+        }
         if self.plan.shuffle.is_some() {
             return (&self.rows[range], seed);
         }

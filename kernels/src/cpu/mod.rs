@@ -18,6 +18,7 @@ mod pooling;
 mod random;
 mod reduce;
 mod sequence;
+pub mod sharing;
 mod working;
 
 use std::fmt;

@@ -13,6 +13,7 @@ use opencl3::platform::{Platform, get_platforms};
 
 use super::DeviceChoice;
 use crate::Result;
+use crate::cpu::sharing;
 
 /// An OpenCL device and its limits. It prints as one line.
 #[derive(Clone, Debug)]
@@ -89,7 +90,7 @@ pub(super) fn devices() -> Result<&'static [DeviceInfo]> {
 
 pub(super) fn choose(choice: Option<&DeviceChoice>) -> Result<&'static DeviceInfo> {
     let devices = devices()?;
-    choose_among(devices, choice).ok_or_else(|| {
+    choose_among(devices, choice, sharing::seat()).ok_or_else(|| {
         let wanted = match choice {
             Some(DeviceChoice::Index(index)) => format!("has index {index}"),
             Some(DeviceChoice::Name(name)) => format!("has {name:?} in its name"),
@@ -100,9 +101,11 @@ pub(super) fn choose(choice: Option<&DeviceChoice>) -> Result<&'static DeviceInf
     })
 }
 
+/// Processes in different seats take turns among the devices that are equally good.
 fn choose_among<'a>(
     devices: &'a [DeviceInfo],
     choice: Option<&DeviceChoice>,
+    seat: usize,
 ) -> Option<&'a DeviceInfo> {
     let part = match choice {
         Some(DeviceChoice::Index(index)) => return devices.get(*index),
@@ -113,10 +116,15 @@ fn choose_among<'a>(
         let names = [&device.name, &device.vendor, &device.platform];
         names.iter().any(|name| name.to_lowercase().contains(&part))
     });
-    named.min_by_key(|device| {
+    let class = |device: &&DeviceInfo| {
         let gpu = device.kind == DeviceKind::Gpu;
         (Reverse(gpu), device.integrated, device.kind == DeviceKind::Other)
-    })
+    };
+    let best = named.clone().min_by_key(class)?;
+    // Another driver's device may be the same hardware again.
+    let equals =
+        named.filter(|other| class(other) == class(&best) && other.platform == best.platform);
+    equals.cycle().nth(seat)
 }
 
 fn find() -> Result<Vec<DeviceInfo>> {
@@ -226,10 +234,13 @@ mod tests {
             device("Card A", DeviceKind::Gpu, false),
             device("Card B", DeviceKind::Gpu, false),
         ];
-        let chosen = |choice: Option<_>| choose_among(&devices, choice.as_ref()).map(|d| &*d.name);
+        let chosen =
+            |choice: Option<_>| choose_among(&devices, choice.as_ref(), 0).map(|d| &*d.name);
         assert_eq!(chosen(None), Some("Card A"));
         assert_eq!(chosen(Some(DeviceChoice::Name("ACME".into()))), Some("Acme Graphics"));
         assert_eq!(chosen(Some(DeviceChoice::Index(0))), Some("Acme Processor"));
         assert_eq!(chosen(Some(DeviceChoice::Index(4))), None);
+        let seated = [0, 1, 2].map(|seat| &*choose_among(&devices, None, seat).unwrap().name);
+        assert_eq!(seated, ["Card A", "Card B", "Card A"]);
     }
 }

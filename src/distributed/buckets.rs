@@ -1,0 +1,213 @@
+//! Moving a model's tensors between ranks, many in one message.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+use tensure_kernels::{Layout, Scalar};
+
+use super::World;
+use super::agreement::agree;
+use super::collectives::{back_on, room, sum, to_broadcast};
+use super::wire::{Fold, Numbers, Wire};
+use crate::error::{Error, Result};
+use crate::nn::NamedParam;
+use crate::raw::RawTensor;
+
+/// Cuts a list into runs of one widened type. A run ends once it has `bytes`.
+fn cut(tensors: &[NamedParam], bytes: usize) -> Vec<Range<usize>> {
+    let (mut runs, mut start, mut filled) = (Vec::new(), 0, 0usize);
+    for (index, tensor) in tensors.iter().enumerate() {
+        let dtype = tensor.dtype().widened();
+        filled = filled.saturating_add(tensor.numel().saturating_mul(dtype.size()));
+        let next = tensors.get(index + 1).map(|next| next.dtype().widened());
+        if filled >= bytes || next != Some(dtype) {
+            runs.push(start..index + 1);
+            (start, filled) = (index + 1, 0);
+        }
+    }
+    runs
+}
+
+/// Where in its bucket each of a run's gradients lies.
+fn regions(run: &[NamedParam]) -> impl Iterator<Item = Result<Layout>> {
+    run.iter().scan(0, |offset, parameter| {
+        let start = std::mem::replace(offset, *offset + parameter.numel());
+        let dense = Layout::dense(parameter.sizes());
+        Some(dense.and_then(|dense| Layout::strided(dense.sizes(), dense.strides(), start)))
+    })
+}
+
+/// Gives every rank rank 0's values of these tensors, which the ranks have found to be alike.
+pub(super) fn copy_from_first(world: &World, tensors: &[NamedParam], bytes: usize) -> Result<()> {
+    let (first, mut rest) = (world.rank() == 0, tensors);
+    while !rest.is_empty() && world.size() > 1 {
+        let mut filled = 0;
+        let last = rest.iter().position(|tensor| {
+            filled += tensor.numel() * tensor.dtype().size();
+            filled >= bytes
+        });
+        let run;
+        (run, rest) = rest.split_at(last.map_or(rest.len(), |last| last + 1));
+        let own = run.iter().map(|tensor| to_broadcast(&tensor.slot.held(), first));
+        let own = own.collect::<Result<Vec<_>>>();
+        let description = format!("the broadcast of `{}`", run[0].name());
+        let values = world.collective(own.map(|own| (description, own)), broadcast_joined)?;
+        for (tensor, values) in run.iter().zip(&values).filter(|_| !first) {
+            let held = tensor.slot.held();
+            tensor.slot.replace(&back_on(held.device(), values, held.dtype())?)?;
+        }
+    }
+    Ok(())
+}
+
+fn broadcast_joined(wire: &dyn Wire, mut tensors: Vec<RawTensor>) -> Result<Vec<RawTensor>> {
+    let parts = tensors.iter_mut().map(|tensor| tensor.compact_mut()?.host_parts_mut::<u8>());
+    let mut parts = parts.collect::<Result<Vec<_>>>()?;
+    // The last is the only one that can be large, so it goes without a copy.
+    let last = parts.pop().unwrap_or_default();
+    let mut joined = parts.concat();
+    wire.broadcast(&mut joined, 0);
+    wire.broadcast(last, 0);
+    let mut rest = &joined[..];
+    for part in parts {
+        part.copy_from_slice(&rest[..part.len()]);
+        rest = &rest[part.len()..];
+    }
+    Ok(tensors)
+}
+
+/// Takes gradients as they become ready, and hands each full bucket to the thread that sums it.
+///
+/// Every rank sends every bucket, in one order, so none waits for a gradient that another lacks.
+pub(super) struct Outbox<'a> {
+    parameters: &'a [NamedParam],
+    unsent: VecDeque<(Range<usize>, RawTensor)>,
+    /// How many parameters, from the first, are known to be ready.
+    ready: usize,
+    sender: Sender<RawTensor>,
+    /// For each parameter 1 if it had a gradient; for each, 1 if it is late; and 1 after a failure.
+    /// They are summed after the buckets.
+    marks: Vec<i32>,
+}
+
+/// Where an [`Outbox`] gets its gradients.
+pub(super) trait Supply {
+    /// Whether no more is expected to be added to a parameter's gradient.
+    fn is_ready(&self, parameter: &NamedParam) -> bool;
+
+    /// Takes out a parameter's gradient, in the widened type.
+    fn take(&mut self, parameter: &NamedParam) -> Result<Option<RawTensor>>;
+}
+
+impl Outbox<'_> {
+    /// Sends the next buckets, as far as their gradients are ready.
+    pub fn send_ready(&mut self, supply: &mut dyn Supply) -> Result<()> {
+        let waiting = self.parameters[self.ready..].iter();
+        self.ready += waiting.take_while(|parameter| supply.is_ready(parameter)).count();
+        while let Some((run, bucket)) = self.unsent.front_mut()
+            && run.end <= self.ready
+        {
+            for (index, region) in run.clone().zip(regions(&self.parameters[run.clone()])) {
+                match supply.take(&self.parameters[index])? {
+                    Some(gradient) => {
+                        self.marks[index] = 1;
+                        bucket.write_region(&region?, &gradient.to_host()?)?;
+                    }
+                    None => bucket.fill_region(&region?, Scalar::ZERO)?,
+                }
+            }
+            self.send_next();
+        }
+        Ok(())
+    }
+
+    /// Tells all ranks of the parameters that have got more gradient since they were sent.
+    pub fn mark_late(&mut self, is_late: impl Fn(&NamedParam) -> bool) {
+        let marks = self.marks[self.parameters.len()..].iter_mut();
+        marks.zip(self.parameters).for_each(|(mark, parameter)| *mark = is_late(parameter).into());
+    }
+
+    fn send_next(&mut self) {
+        // If the ranks do not agree, nothing receives it.
+        _ = self.unsent.pop_front().map(|(_, bucket)| self.sender.send(bucket));
+    }
+}
+
+/// What the ranks' outboxes add up to.
+pub(super) struct Sums {
+    /// On the host and widened, for each parameter that had a gradient on some rank.
+    pub gradients: Vec<(NamedParam, RawTensor)>,
+    /// The parameters that some rank marked as late.
+    pub late: Vec<NamedParam>,
+    /// Each rank's words.
+    pub words: Vec<[u64; 2]>,
+}
+
+/// Sums over the ranks the gradients that `fill` sends, while it runs. It must send them all.
+pub(super) fn sum_gradients(
+    world: &World,
+    parameters: &[NamedParam],
+    bytes: usize,
+    (description, words): (String, [u64; 2]),
+    fill: impl FnOnce(&mut Outbox<'_>) -> Result<()>,
+) -> Result<Sums> {
+    let (runs, count) = (cut(parameters, bytes), parameters.len());
+    let allocate = |run: &Range<usize>| {
+        let (first, all) = (&parameters[run.start], &parameters[run.clone()]);
+        let len = all.iter().map(NamedParam::numel).sum();
+        Ok((run.clone(), room(first.slot.held().device(), first.dtype().widened(), &[len])?))
+    };
+    let unsent = runs.iter().map(allocate).collect::<Result<VecDeque<_>>>();
+    let description = unsent.as_ref().map(|_| description).map_err(Error::clone);
+
+    let turn = world.turn()?;
+    let ((sender, buckets), (mark_sender, marks)) = (channel(), channel());
+    let pending = world.link.start(move |wire| {
+        let words = agree(wire, description, words)?;
+        receive(wire, buckets, marks).map(|(buckets, marks)| (words, buckets, marks))
+    });
+    let outcome = unsent.and_then(|unsent| {
+        let marks = vec![0; 2 * count + 1];
+        let mut outbox = Outbox { parameters, unsent, ready: 0, sender, marks };
+        let outcome = fill(&mut outbox);
+        // After a failure the rest go as they are, since the other ranks wait for them.
+        while !outbox.unsent.is_empty() {
+            outbox.send_next();
+        }
+        outbox.marks[2 * count] = outcome.is_err().into();
+        _ = mark_sender.send(outbox.marks);
+        outcome
+    });
+    let (words, buckets, marks) = pending.wait()?;
+    drop(turn);
+    if marks[2 * count] > 0 {
+        world.agree(outcome.map(|()| "the end of `backward`".into()), [0; 2])?;
+    }
+
+    let mut sums = Sums { gradients: Vec::new(), late: Vec::new(), words };
+    for (run, bucket) in runs.into_iter().zip(buckets) {
+        for (index, region) in run.clone().zip(regions(&parameters[run])) {
+            if marks[index] > 0 {
+                sums.gradients.push((parameters[index].clone(), bucket.with_layout(region?)));
+            }
+            if marks[count + index] > 0 {
+                sums.late.push(parameters[index].clone());
+            }
+        }
+    }
+    Ok(sums)
+}
+
+/// Sums each bucket as it comes, and then the marks.
+fn receive(
+    wire: &dyn Wire,
+    buckets: Receiver<RawTensor>,
+    marks: Receiver<Vec<i32>>,
+) -> Result<(Vec<RawTensor>, Vec<i32>)> {
+    let summed = buckets.iter().map(|mut bucket| sum(wire, bucket.compact_mut()?).map(|()| bucket));
+    let summed = summed.collect::<Result<_>>()?;
+    let Ok(mut marks) = marks.recv() else { bail!(Distributed, "the backward pass panicked") };
+    wire.reduce(Numbers::I32(&mut marks), Fold::Sum);
+    Ok((summed, marks))
+}

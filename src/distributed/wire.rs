@@ -1,0 +1,71 @@
+//! What the rest of the module needs of MPI.
+
+/// Numbers of a type that every MPI can combine.
+#[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "one rank has nothing to combine"))]
+pub(super) enum Numbers<'a> {
+    F32(&'a mut [f32]),
+    F64(&'a mut [f64]),
+    I32(&'a mut [i32]),
+    I64(&'a mut [i64]),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Fold {
+    Sum,
+    Min,
+    Max,
+}
+
+/// Collectives on slices of any length. The ranks must make the same calls with the same lengths,
+/// which [`agree`](super::agreement::agree) sees to. A fault of MPI itself ends the job.
+pub(super) trait Wire {
+    fn rank(&self) -> usize;
+
+    /// The lowest rank on this host.
+    fn host(&self) -> usize;
+
+    /// A few words from each rank, in the order of the ranks.
+    fn gather_words(&self, own: &[u64]) -> Vec<u64>;
+
+    /// Fills each of `all` with the `own` of the rank at that place.
+    fn gather(&self, own: &[u8], all: &mut [&mut [u8]]);
+
+    /// Overwrites `bytes` with those of `root`.
+    fn broadcast(&self, bytes: &mut [u8], root: usize);
+
+    /// Combines the numbers at each position. All ranks get the same bits.
+    fn reduce(&self, numbers: Numbers<'_>, fold: Fold);
+
+    /// Bytes of any length from each rank.
+    fn gather_bytes(&self, own: &[u8]) -> Vec<Vec<u8>> {
+        let lengths = self.gather_words(&[own.len() as u64]);
+        let mut all = Vec::from_iter(lengths.iter().map(|&len| vec![0; len as usize]));
+        self.gather(own, &mut Vec::from_iter(all.iter_mut().map(Vec::as_mut_slice)));
+        all
+    }
+}
+
+/// The wire of a rank that has no others.
+pub(super) struct Alone;
+
+impl Wire for Alone {
+    fn rank(&self) -> usize {
+        0
+    }
+
+    fn host(&self) -> usize {
+        0
+    }
+
+    fn gather_words(&self, own: &[u64]) -> Vec<u64> {
+        own.to_vec()
+    }
+
+    fn gather(&self, own: &[u8], all: &mut [&mut [u8]]) {
+        all[0].copy_from_slice(own);
+    }
+
+    fn broadcast(&self, _: &mut [u8], _: usize) {}
+
+    fn reduce(&self, _: Numbers<'_>, _: Fold) {}
+}

@@ -1,0 +1,10 @@
+//! Several ranks under a real `mpirun`. A test starts itself again as the ranks of a job.
+#[path = "../common/mod.rs"]
+mod common;
+
+mod collectives;
+mod failures;
+mod hosts;
+mod job;
+mod resuming;
+mod training;
