@@ -202,7 +202,7 @@ fn gradients_that_only_some_ranks_have(world: &World) {
     for step in 0..4 {
         let mut loss = always.tensor() * stranger.tensor();
         if step % world.size() == world.rank() {
-            loss = loss + once.tensor() * 6.0;
+            loss += once.tensor() * 6.0;
             parallel.accumulate(kept.tensor() * 3.0, 2);
         }
         let (gradients, rows) = (parallel.backward(loss, 1), (world.size() + 2) as f32);
