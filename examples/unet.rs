@@ -97,10 +97,11 @@ fn main() -> tensure::Result<()> {
     let mut loader = Loader::new(shapes(&dev, Batch(512)), Batch(8)).shuffled(seed);
     let (test_images, test_labels) = shapes(&dev, Batch(128));
 
-    let epochs = 5;
+    // Finding the shapes takes one epoch. Telling them apart can take four more.
+    let epochs = 8;
     let mut net = UNet::build(&dev);
     let mut optimizer =
-        Adam::new(1e-2).schedule(Schedule::cosine(epochs * loader.len() as u64, 0.0));
+        Adam::new(5e-3).schedule(Schedule::cosine(epochs * loader.len() as u64, 0.0));
     for epoch in 1..=epochs {
         let mut total = 0.0;
         for (images, labels) in loader.epoch() {
