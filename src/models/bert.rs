@@ -115,12 +115,12 @@ impl<C: BertConfig, E: Float, D: Device> Block<C, E, D> {
             (project(&self.query)?, project(&self.key)?, project(&self.value)?);
         let settings = mask.map_or_else(Attention::new, |mask| Attention::new().key_mask(mask));
         let heads = queries.try_scaled_dot_product_attention(&keys, &values, settings)?;
-        let mixed = self.mix.try_forward(&join_heads::<C::Width, _, _, _>(&heads)?)?;
-        let x = self.attention_norm.try_forward(&x.try_add(self.dropout.try_forward(&mixed)?)?)?;
+        let (heads, dropout) = (join_heads::<C::Width, _, _, _>(&heads)?, Some(&self.dropout));
+        let sum = PerToken::<C::Width, E, D>::wrap(self.mix.add_to(&x.var, &heads.var, dropout)?);
+        let x = &self.attention_norm.try_forward(&sum)?.var;
 
-        let hidden = self.activation.try_forward(&self.up.try_forward(&x)?)?;
-        let change = self.dropout.try_forward(&self.down.try_forward(&hidden)?)?;
-        self.output_norm.try_forward(&x.try_add(change)?)
+        let sum = self.up.add_network_to(x, x, self.activation, &self.down, [None, dropout])?;
+        self.output_norm.try_forward(&PerToken::<C::Width, E, D>::wrap(sum))
     }
 }
 

@@ -104,12 +104,12 @@ impl<C: Gpt2Config, E: Float, D: Device> Block<C, E, D> {
         let (keys, values) = cache.try_append(&keys?, &values?)?;
         let heads =
             queries?.try_scaled_dot_product_attention(&keys, &values, Attention::new().causal())?;
-        let mixed = self.mix.try_forward(&join_heads::<C::Width, _, _, _>(&heads)?)?;
-        let x = x.try_add(self.dropout.try_forward(&mixed)?)?;
+        let (heads, dropout) = (join_heads::<C::Width, _, _, _>(&heads)?, Some(&self.dropout));
+        let x = PerToken::<C::Width, E, D>::wrap(self.mix.add_to(&x.var, &heads.var, dropout)?);
 
-        let hidden =
-            self.activation.try_forward(&self.up.try_forward(&self.ln_2.try_forward(&x)?)?)?;
-        x.try_add(self.dropout.try_forward(&self.down.try_forward(&hidden)?)?)
+        let (normed, dropouts) = (self.ln_2.try_forward(&x)?, [None, dropout]);
+        let sum = self.up.add_network_to(&x.var, &normed.var, self.activation, &self.down, dropouts);
+        sum.map(Tensor::wrap)
     }
 }
 

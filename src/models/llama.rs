@@ -117,11 +117,14 @@ impl<C: LlamaConfig, E: Float, D: Device> Block<C, E, D> {
         let (keys, values) = cache.try_append(&keys, &values)?;
         let heads =
             queries.try_grouped_query_attention(&keys, &values, Attention::new().causal())?;
-        let x = x.try_add(self.mix.try_forward(&join_heads::<usize, _, _, _>(&heads)?)?)?;
+        let heads = join_heads::<usize, _, _, _>(&heads)?;
+        let x = PerToken::<C::Width, E, D>::wrap(self.mix.add_to(&x.var, &heads.var, None)?);
 
         let normed = self.post_attention_layernorm.try_forward(&x)?;
-        let gate = self.activation.try_forward(&self.gate.try_forward(&normed)?)?;
-        x.try_add(self.down.try_forward(&gate.try_mul(self.up.try_forward(&normed)?)?)?)
+        let gate = named("Linear", || self.gate.apply_with(&normed.var, Some(self.activation), None))?;
+        let gate = PerToken::<C::Hidden, E, D>::wrap(gate);
+        let hidden = gate.try_mul(self.up.try_forward(&normed)?)?;
+        self.down.add_to(&x.var, &hidden.var, None).map(Tensor::wrap)
     }
 }
 

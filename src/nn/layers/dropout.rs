@@ -42,8 +42,13 @@ impl Dropout {
         Ok(Self { probability, mode: Mode::default() })
     }
 
+    /// Whether it changes anything now.
+    pub(super) fn is_active(&self) -> bool {
+        self.mode.is_training() && self.probability != 0.0
+    }
+
     pub(super) fn apply(&self, x: Var) -> Result<Var> {
-        if !self.mode.is_training() || self.probability == 0.0 {
+        if !self.is_active() {
             return Ok(x);
         }
         let kept = 1.0 - self.probability;

@@ -15,6 +15,7 @@ mod linear;
 mod norm;
 mod pool;
 mod recurrent;
+mod residual;
 mod rotary;
 pub(crate) mod stage;
 mod transformer;

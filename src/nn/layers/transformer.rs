@@ -8,10 +8,10 @@ use tensure_shapes::{Const, ConstDim, Dim};
 use super::attention::{Tokens, check_heads};
 use super::input::{Sequence, SequenceShape};
 use super::{Activation, Dropout, KvCache, LayerNormOf, LinearOf, MultiHeadAttentionOf, Rotary};
-use crate::error::Result;
+use crate::autograd::Var;
+use crate::error::{Result, named};
 use crate::nn::{Forward, Module};
 use crate::ops::Attention;
-use crate::ops::elementwise::{Function, binary};
 use crate::tensor::Tensor;
 
 /// Self attention and then a two-layer network of `HIDDEN` units, each with a residual connection
@@ -105,30 +105,39 @@ impl Wiring {
         Ok(Self { dropout: Dropout::try_new(0.1)?, pre_norm: false, activation: Activation::Relu })
     }
 
-    fn residual<B: Dim, Seq: Dim, Width: Dim, E: Float, D: Device>(
+    /// One part with its norm. `part` gets the part's input, and adds its output to `x`.
+    fn normed<Width: Dim, E: Float, D: Device>(
         &self,
-        x: &Tokens<B, Seq, Width, E, D>,
+        x: &Var,
         norm: &LayerNormOf<Width, E, D>,
-        part: impl FnOnce(&Tokens<B, Seq, Width, E, D>) -> Result<Tokens<B, Seq, Width, E, D>>,
-    ) -> Result<Tokens<B, Seq, Width, E, D>> {
-        let change = if self.pre_norm { part(&norm.try_forward(x)?)? } else { part(x)? };
-        let sum = Tokens::<B, Seq, Width, E, D>::wrap(binary(
-            Function::Add,
-            self.dropout.apply(change.var)?,
-            &x.var,
-        )?);
-        if self.pre_norm { Ok(sum) } else { norm.try_forward(&sum) }
+        part: &mut dyn FnMut(&Var) -> Result<Var>,
+    ) -> Result<Var> {
+        let norm = |x: &Var| named("LayerNorm", || norm.apply(x));
+        if self.pre_norm { part(&norm(x)?) } else { norm(&part(x)?) }
     }
 
-    fn network<B: Dim, Seq: Dim, Width: Dim, Hidden: Dim, E: Float, D: Device>(
+    /// An attention, whose `heads` are computed from its input.
+    fn attention<Width: Dim, Heads: Dim, E: Float, D: Device>(
         &self,
-        x: &Tokens<B, Seq, Width, E, D>,
+        x: &Var,
+        norm: &LayerNormOf<Width, E, D>,
+        layer: &MultiHeadAttentionOf<Width, Heads, E, D>,
+        heads: &mut dyn FnMut(&Var) -> Result<Var>,
+    ) -> Result<Var> {
+        self.normed(x, norm, &mut |input| {
+            let heads = named("MultiHeadAttention", || heads(input))?;
+            layer.out_proj.add_to(x, &heads, Some(&self.dropout))
+        })
+    }
+
+    fn network<Width: Dim, Hidden: Dim, E: Float, D: Device>(
+        &self,
+        x: &Var,
         norm: &LayerNormOf<Width, E, D>,
         (first, second): (&LinearOf<Width, Hidden, E, D>, &LinearOf<Hidden, Width, E, D>),
-    ) -> Result<Tokens<B, Seq, Width, E, D>> {
-        self.residual(x, norm, |x| {
-            let hidden = self.dropout.apply(self.activation.apply(first.apply(&x.var)?)?)?;
-            second.apply(&hidden).map(Tensor::wrap)
+    ) -> Result<Var> {
+        self.normed(x, norm, &mut |input| {
+            first.add_network_to(x, input, self.activation, second, [Some(&self.dropout); 2])
         })
     }
 }
@@ -205,9 +214,10 @@ impl<Width: Dim, Heads: Dim, Hidden: Dim, E: Float, D: Device>
         x: &Tokens<B, Seq, Width, E, D>,
         settings: Attention<(B, Heads, Seq, Seq), E, D>,
     ) -> Result<Tokens<B, Seq, Width, E, D>> {
-        let x =
-            self.wiring.residual(x, &self.norm1, |x| self.self_attn.try_attend(x, x, settings))?;
-        self.wiring.network(&x, &self.norm2, (&self.linear1, &self.linear2))
+        let (layer, settings) = (&self.self_attn, self.self_attn.settle(settings));
+        let heads = &mut |x: &Var| layer.heads(x, x, settings.clone());
+        let x = self.wiring.attention(&x.var, &self.norm1, layer, heads)?;
+        self.wiring.network(&x, &self.norm2, (&self.linear1, &self.linear2)).map(Tensor::wrap)
     }
 
     /// [`forward`](Forward::forward) on new tokens, which follow those in the cache and join them.
@@ -217,10 +227,9 @@ impl<Width: Dim, Heads: Dim, Hidden: Dim, E: Float, D: Device>
         x: &Tokens<B, Seq, Width, E, D>,
         cache: &mut KvCache<E, D>,
     ) -> Result<Tokens<B, Seq, Width, E, D>> {
-        let x = self
-            .wiring
-            .residual(x, &self.norm1, |x| self.self_attn.try_forward_cached(x, cache))?;
-        self.wiring.network(&x, &self.norm2, (&self.linear1, &self.linear2))
+        let heads = &mut |x: &Var| self.self_attn.heads_cached(x, cache);
+        let x = self.wiring.attention(&x.var, &self.norm1, &self.self_attn, heads)?;
+        self.wiring.network(&x, &self.norm2, (&self.linear1, &self.linear2)).map(Tensor::wrap)
     }
 }
 
@@ -272,12 +281,11 @@ impl<Width: Dim, Heads: Dim, Hidden: Dim, E: Float, D: Device>
         settings: Attention<(B, Heads, Seq, Keys), E, D>,
         caches: &mut [KvCache<E, D>; 2],
     ) -> Result<Tokens<B, Seq, Width, E, D>> {
-        let x = self
-            .wiring
-            .residual(x, &self.norm1, |x| self.self_attn.try_forward_cached(x, &mut caches[0]))?;
-        let x = self.wiring.residual(&x, &self.norm2, |x| {
-            self.multihead_attn.try_attend_cached(x, memory, settings, &mut caches[1])
-        })?;
-        self.wiring.network(&x, &self.norm3, (&self.linear1, &self.linear2))
+        let heads = &mut |x: &Var| self.self_attn.heads_cached(x, &mut caches[0]);
+        let x = self.wiring.attention(&x.var, &self.norm1, &self.self_attn, heads)?;
+        let (layer, settings) = (&self.multihead_attn, self.multihead_attn.settle(settings));
+        let heads = &mut |x: &Var| layer.heads_from_memory(x, &memory.var, settings.clone(), &mut caches[1]);
+        let x = self.wiring.attention(&x, &self.norm2, layer, heads)?;
+        self.wiring.network(&x, &self.norm3, (&self.linear1, &self.linear2)).map(Tensor::wrap)
     }
 }
