@@ -26,6 +26,7 @@ pub fn cases<D: Device>(t: &mut Trial<D>) {
     });
     t.case("rows of f32", rows::<f32, D>);
     t.case("rows of bf16", rows::<bf16, D>);
+    t.case("recurrent cells", cells);
     t.case("cumsum", |t| {
         t.gradients(t.input::<_, f32>((2, t.size(300, 70_000))).cumsum(Axis::<1>))
     });
@@ -42,6 +43,18 @@ fn sums<E: Element, D: Device>(t: &mut Case<D>) {
     t.values(&x.sum_along(Axis::<0>));
     t.values(&x.sum_along(Axis::<2>));
     t.values(&x.sum_along(Axes2::<0, 2>));
+}
+
+fn cells<D: Device>(t: &mut Case<D>) {
+    let (inputs, hidden) = (t.size(2, 20), t.size(3, 70));
+    let x = t.input::<_, f32>((t.size(2, 33), 2, inputs));
+    let lstm = LstmOf::<_, _, _, f32, D>::with_sizes(&t.dev, inputs, hidden, 1);
+    let gru = GruOf::<_, _, _, f32, D>::with_sizes(&t.dev, inputs, hidden, 1);
+    for mut weight in lstm.named_parameters().into_iter().chain(gru.named_parameters()) {
+        weight.set(&(t.data::<_, f32>(DynShape::new(weight.sizes())) * 0.1));
+    }
+    t.gradients(lstm.forward(&x));
+    t.gradients(gru.forward(&x));
 }
 
 fn rows<E: Float, D: Device>(t: &mut Case<D>) {

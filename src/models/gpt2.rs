@@ -108,7 +108,8 @@ impl<C: Gpt2Config, E: Float, D: Device> Block<C, E, D> {
         let x = PerToken::<C::Width, E, D>::wrap(self.mix.add_to(&x.var, &heads.var, dropout)?);
 
         let (normed, dropouts) = (self.ln_2.try_forward(&x)?, [None, dropout]);
-        let sum = self.up.add_network_to(&x.var, &normed.var, self.activation, &self.down, dropouts);
+        let sum =
+            self.up.add_network_to(&x.var, &normed.var, self.activation, &self.down, dropouts);
         sum.map(Tensor::wrap)
     }
 }

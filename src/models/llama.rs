@@ -121,7 +121,8 @@ impl<C: LlamaConfig, E: Float, D: Device> Block<C, E, D> {
         let x = PerToken::<C::Width, E, D>::wrap(self.mix.add_to(&x.var, &heads.var, None)?);
 
         let normed = self.post_attention_layernorm.try_forward(&x)?;
-        let gate = named("Linear", || self.gate.apply_with(&normed.var, Some(self.activation), None))?;
+        let gate =
+            named("Linear", || self.gate.apply_with(&normed.var, Some(self.activation), None))?;
         let gate = PerToken::<C::Hidden, E, D>::wrap(gate);
         let hidden = gate.try_mul(self.up.try_forward(&normed)?)?;
         self.down.add_to(&x.var, &hidden.var, None).map(Tensor::wrap)

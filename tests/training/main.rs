@@ -7,6 +7,7 @@ mod layers;
 mod losses;
 mod modules;
 mod optimizers;
+mod recurrent;
 mod runs;
 
 use serde_json::Value;

@@ -1,8 +1,10 @@
 //! Reductions and other operations along axes.
 
+mod cell;
 mod plan;
 mod rows;
 
+pub use cell::Cell;
 pub use plan::ReducePlan;
 pub use rows::{CrossEntropy, RowNorm, Scaling};
 pub(crate) use rows::{check_sort, float_rows, row_sizes};
@@ -123,6 +125,14 @@ pub trait ReduceKernel: SliceKernel {
         divisor: &Buffer,
         upstream: View<'_>,
     ) -> Result<Buffer>;
+
+    /// A step of a recurrent cell, given the projections of the input and of the hidden state, and
+    /// the old state. Each row of the result has what the cell [keeps](Cell::kept).
+    fn cell_rows(&self, cell: Cell, operands: [View<'_>; 3]) -> Result<Buffer>;
+
+    /// The [gradients](Cell::gradients) of a step, given its result, the gradient of the new state,
+    /// and the old state.
+    fn cell_rows_backward(&self, cell: Cell, operands: [View<'_>; 3]) -> Result<Buffer>;
 
     /// The running sums of each row, in the type of [`Reduction::Sum`].
     fn cumsum_rows(&self, source: View<'_>) -> Result<Buffer>;

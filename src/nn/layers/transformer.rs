@@ -284,7 +284,9 @@ impl<Width: Dim, Heads: Dim, Hidden: Dim, E: Float, D: Device>
         let heads = &mut |x: &Var| self.self_attn.heads_cached(x, &mut caches[0]);
         let x = self.wiring.attention(&x.var, &self.norm1, &self.self_attn, heads)?;
         let (layer, settings) = (&self.multihead_attn, self.multihead_attn.settle(settings));
-        let heads = &mut |x: &Var| layer.heads_from_memory(x, &memory.var, settings.clone(), &mut caches[1]);
+        let heads = &mut |x: &Var| {
+            layer.heads_from_memory(x, &memory.var, settings.clone(), &mut caches[1])
+        };
         let x = self.wiring.attention(&x, &self.norm2, layer, heads)?;
         self.wiring.network(&x, &self.norm3, (&self.linear1, &self.linear2)).map(Tensor::wrap)
     }

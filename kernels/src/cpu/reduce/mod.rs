@@ -1,6 +1,7 @@
 //! Reductions and other operations along axes, on the CPU.
 
 mod axes;
+mod cell;
 mod entropy;
 mod floats;
 mod lanes;
@@ -18,7 +19,9 @@ pub(super) use real::{Real, with_real};
 pub(super) use rows::{Reader, Spare};
 
 use super::Cpu;
-use crate::traits::{CrossEntropy, MemoryKernel, ReduceKernel, ReducePlan, Reduction, RowNorm};
+use crate::traits::{
+    Cell, CrossEntropy, MemoryKernel, ReduceKernel, ReducePlan, Reduction, RowNorm,
+};
 use crate::{Buffer, Complex64, DType, Result, View};
 
 impl ReduceKernel for Cpu {
@@ -75,6 +78,14 @@ impl ReduceKernel for Cpu {
         upstream: View<'_>,
     ) -> Result<Buffer> {
         with_real!(loss.logits.dtype(), T => entropy::backward::<T>(self, loss, divisor, upstream))
+    }
+
+    fn cell_rows(&self, cell: Cell, operands: [View<'_>; 3]) -> Result<Buffer> {
+        with_real!(operands[2].dtype(), T => cell::step::<T>(self, cell, operands, false))
+    }
+
+    fn cell_rows_backward(&self, cell: Cell, operands: [View<'_>; 3]) -> Result<Buffer> {
+        with_real!(operands[2].dtype(), T => cell::step::<T>(self, cell, operands, true))
     }
 
     fn cumsum_rows(&self, source: View<'_>) -> Result<Buffer> {

@@ -6,7 +6,9 @@ use num_traits::{AsPrimitive, Float};
 use super::lanes;
 use super::source::Wide;
 use super::tile::LONGEST_LINE;
+use crate::cpu::elementwise::RowLoop;
 use crate::cpu::math;
+use crate::traits::{Function, Map};
 
 /// `f32` or `f64`.
 pub trait Real: Wide + Float + AsPrimitive<f64> {
@@ -14,6 +16,12 @@ pub trait Real: Wide + Float + AsPrimitive<f64> {
 
     /// Replaces each value, which is at most zero or NaN, with its exponential.
     fn exp_non_positive(values: &mut [Self]);
+
+    /// Replaces each value with its sigmoid.
+    fn sigmoid_each(values: &mut [Self]);
+
+    /// Replaces each value with its hyperbolic tangent.
+    fn tanh_each(values: &mut [Self]);
 }
 
 impl Real for f32 {
@@ -38,6 +46,20 @@ impl Real for f32 {
         }
         dispatch!(simd => vectors(simd, values));
     }
+
+    fn sigmoid_each(values: &mut [Self]) {
+        apply(Function::Sigmoid, values);
+    }
+
+    fn tanh_each(values: &mut [Self]) {
+        apply(Function::Tanh, values);
+    }
+}
+
+fn apply(function: Function, values: &mut [f32]) {
+    RowLoop::find(Map::Value(function), 1)
+        .expect("it is a function of one float")
+        .apply(values, &[]);
 }
 
 impl Real for f64 {
@@ -48,6 +70,14 @@ impl Real for f64 {
 
     fn exp_non_positive(values: &mut [Self]) {
         values.iter_mut().for_each(|value| *value = value.exp());
+    }
+
+    fn sigmoid_each(values: &mut [Self]) {
+        values.iter_mut().for_each(|value| *value = (1.0 + (-*value).exp()).recip());
+    }
+
+    fn tanh_each(values: &mut [Self]) {
+        values.iter_mut().for_each(|value| *value = value.tanh());
     }
 }
 

@@ -1,11 +1,12 @@
 //! Reductions and other operations along axes, on an OpenCL device.
 
 mod axes;
+mod cell;
 mod order;
 mod rows;
 
 use super::OpenCl;
-use crate::traits::{CrossEntropy, ReduceKernel, ReducePlan, RowNorm};
+use crate::traits::{Cell, CrossEntropy, ReduceKernel, ReducePlan, RowNorm};
 use crate::{Buffer, Result, View};
 
 /// The lanes of the vectors that the kernels for CPU drivers use.
@@ -53,6 +54,14 @@ impl ReduceKernel for OpenCl {
         upstream: View<'_>,
     ) -> Result<Buffer> {
         rows::entropy_backward(self, loss, divisor, upstream)
+    }
+
+    fn cell_rows(&self, cell: Cell, operands: [View<'_>; 3]) -> Result<Buffer> {
+        cell::step(self, cell, operands, false)
+    }
+
+    fn cell_rows_backward(&self, cell: Cell, operands: [View<'_>; 3]) -> Result<Buffer> {
+        cell::step(self, cell, operands, true)
     }
 
     fn cumsum_rows(&self, source: View<'_>) -> Result<Buffer> {

@@ -28,7 +28,7 @@ pub(crate) fn check_sort(source: View<'_>, count: usize) -> Result<(usize, usize
 }
 
 #[inline]
-fn expect(view: View<'_>, what: &str, sizes: &[usize], dtype: DType) -> Result<()> {
+pub(super) fn expect(view: View<'_>, what: &str, sizes: &[usize], dtype: DType) -> Result<()> {
     let found = view.layout().sizes();
     ensure!(
         **found == *sizes,

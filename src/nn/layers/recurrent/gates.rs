@@ -1,13 +1,13 @@
 //! One step of an LSTM or a GRU, with PyTorch's order of gates.
 
+use tensure_kernels::traits::Cell;
 use tensure_kernels::{Device, Float};
 use tensure_shapes::Shape;
 
 use crate::autograd::Var;
 use crate::error::Result;
-use crate::ops::elementwise::Function::{Add, Mul, Sigmoid, Sub, Tanh};
-use crate::ops::elementwise::{binary, unary};
 use crate::ops::view;
+use crate::raw::RawTensor;
 use crate::tensor::Tensor;
 
 /// What a layer carries from step to step, with the hidden state first. Other crates cannot name
@@ -29,15 +29,6 @@ pub trait Gates: Copy + Default + std::fmt::Debug + Send + Sync + 'static {
     fn restore<S: Shape, E: Float, D: Device>(carried: Carried) -> Self::State<S, E, D>;
 }
 
-/// A kind of layer as plain values.
-#[derive(Clone, Copy)]
-pub struct Cell {
-    pub(super) gates: usize,
-    pub(super) states: usize,
-    /// Takes the projections of the input and of the hidden state, and the states.
-    pub(super) step: fn(Var, Var, &[Var]) -> Result<Vec<Var>>,
-}
-
 /// Input, forget, cell and output gates. The state is a hidden and a cell tensor.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LstmGates;
@@ -49,7 +40,7 @@ pub struct GruGates;
 impl Gates for LstmGates {
     type State<S, E, D> = (Tensor<S, E, D>, Tensor<S, E, D>);
 
-    const CELL: Cell = Cell { gates: 4, states: 2, step: lstm };
+    const CELL: Cell = Cell::Lstm;
 
     fn erase<S, E, D>((hidden, cell): &Self::State<S, E, D>) -> Carried {
         Carried(vec![hidden.var.clone(), cell.var.clone()])
@@ -63,7 +54,7 @@ impl Gates for LstmGates {
 impl Gates for GruGates {
     type State<S, E, D> = Tensor<S, E, D>;
 
-    const CELL: Cell = Cell { gates: 3, states: 1, step: gru };
+    const CELL: Cell = Cell::Gru;
 
     fn erase<S, E, D>(hidden: &Tensor<S, E, D>) -> Carried {
         Carried(vec![hidden.var.clone()])
@@ -74,22 +65,29 @@ impl Gates for GruGates {
     }
 }
 
-fn lstm(from_input: Var, from_hidden: Var, states: &[Var]) -> Result<Vec<Var>> {
-    let (sums, size) = (binary(Add, from_hidden, from_input)?, states[0].sizes()[1]);
-    let gate =
-        |function, number: usize| unary(function, view::narrow(&sums, 1, number * size, size)?);
-    let kept = binary(Mul, gate(Sigmoid, 1)?, &states[1])?;
-    let cell = binary(Add, kept, binary(Mul, gate(Sigmoid, 0)?, gate(Tanh, 2)?)?)?;
-    Ok(vec![binary(Mul, gate(Sigmoid, 3)?, unary(Tanh, &cell)?)?, cell])
-}
-
-fn gru(from_input: Var, from_hidden: Var, states: &[Var]) -> Result<Vec<Var>> {
-    let size = states[0].sizes()[1];
-    let part =
-        |all: &Var, first: usize, count: usize| view::narrow(all, 1, first * size, count * size);
-    let gates = unary(Sigmoid, binary(Add, part(&from_input, 0, 2)?, part(&from_hidden, 0, 2)?)?)?;
-    let recalled = binary(Mul, part(&gates, 0, 1)?, part(&from_hidden, 2, 1)?)?;
-    let new = unary(Tanh, binary(Add, recalled, part(&from_input, 2, 1)?)?)?;
-    let kept = binary(Mul, binary(Sub, &states[0], &new)?, part(&gates, 1, 1)?)?;
-    Ok(vec![binary(Add, kept, new)?])
+/// The new states, given the projections of the input and of the hidden state, and the old states.
+pub(super) fn step(cell: Cell, projections: [&Var; 2], states: &[Var]) -> Result<Vec<Var>> {
+    let inputs = [projections[0], projections[1], &states[cell.states() - 1]];
+    let (old, views) = (inputs[2], [inputs[0].view()?, inputs[1].view()?, inputs[2].view()?]);
+    let (rows, size) = (old.sizes()[0], old.sizes()[1]);
+    let parts = move |all: &RawTensor, first: usize, count: usize| {
+        Ok(all.with_layout(all.layout().narrow(1, first * size, count * size)?))
+    };
+    let kept = RawTensor::dense(old.device().cell_rows(cell, views)?, &[rows, cell.kept() * size])?;
+    let new: Result<RawTensor> = parts(&kept, 0, cell.states());
+    // The outputs stay until the last step, and must not keep gates that no gradient needs.
+    let new = if inputs.iter().any(|input| input.needs_grad()) { new? } else { new?.compact()? };
+    let new = Var::record(new, &inputs, |_| {
+        let old = old.raw().clone();
+        move |upstream, inputs| {
+            let (views, starts) = ([kept.view()?, upstream.view()?, old.view()?], cell.gradients());
+            let all = old.device().cell_rows_backward(cell, views)?;
+            let all = RawTensor::dense(all, &[rows, (starts[2] + 1) * size])?;
+            let counts = [cell.gates(), cell.gates(), 1];
+            (0..3).try_for_each(|input| {
+                inputs.add(input, |_| parts(&all, starts[input], counts[input]))
+            })
+        }
+    });
+    (0..cell.states()).map(|state| view::narrow(&new, 1, state * size, size)).collect()
 }

@@ -3,11 +3,12 @@
 mod gates;
 
 use tensure_kernels::cpu::Cpu;
+use tensure_kernels::traits::Cell;
 use tensure_kernels::{Device, Float, Scalar};
 use tensure_macros::operation;
 use tensure_shapes::{Const, ConstDim, Dim};
 
-use self::gates::{Carried, Cell};
+use self::gates::Carried;
 pub use self::gates::{Gates, GruGates, LstmGates};
 use super::init;
 use super::input::{Sequence, SequenceShape};
@@ -104,7 +105,7 @@ impl<G: Gates, In: Dim, Hidden: Dim, Layers: Dim, E: Float, D: Device>
     #[operation("Recurrent::with_sizes")]
     pub fn try_with_sizes(dev: &D, inputs: In, hidden: Hidden, layers: Layers) -> Result<Self> {
         ensure!(layers.size() > 0, Argument, "there must be at least one layer");
-        let (hidden, rows) = (hidden.size(), hidden.size().saturating_mul(G::CELL.gates));
+        let (hidden, rows) = (hidden.size(), hidden.size().saturating_mul(G::CELL.gates()));
         let (weight, bias) = (
             |columns| init::by_fan_in(dev, (rows, columns), hidden),
             || init::by_fan_in(dev, (rows,), hidden),
@@ -161,7 +162,8 @@ fn run(cell: Cell, layers: &[[Var; 4]], x: &Var, start: Option<Carried>) -> Resu
         &[layers.len(), batch, layers[0][1].sizes()[1]],
         Scalar::ZERO,
     )?;
-    let start = start.map_or_else(|| vec![zeros.clone().into(); cell.states], |carried| carried.0);
+    let start =
+        start.map_or_else(|| vec![zeros.clone().into(); cell.states()], |carried| carried.0);
     for state in &start {
         ensure!(
             state.sizes() == zeros.sizes(),
@@ -174,7 +176,7 @@ fn run(cell: Cell, layers: &[[Var; 4]], x: &Var, start: Option<Carried>) -> Resu
     let entry = |all: &Var, index: usize| view::region(all, |layout| layout.select(0, index));
 
     // With the steps first, each step's slice is one run of memory.
-    let (mut sequence, mut ends) = (view::permute(x, &[1, 0, 2])?, vec![Vec::new(); cell.states]);
+    let (mut sequence, mut ends) = (view::permute(x, &[1, 0, 2])?, vec![Vec::new(); cell.states()]);
     for (layer, [input_weight, hidden_weight, input_bias, hidden_bias]) in layers.iter().enumerate()
     {
         let from_inputs = linear(&sequence, input_weight, Some(input_bias))?;
@@ -183,7 +185,7 @@ fn run(cell: Cell, layers: &[[Var; 4]], x: &Var, start: Option<Carried>) -> Resu
         let mut outputs = Vec::with_capacity(steps);
         for step in 0..steps {
             let from_hidden = linear(&states[0], hidden_weight, Some(hidden_bias))?;
-            states = (cell.step)(entry(&from_inputs, step)?, from_hidden, &states)?;
+            states = gates::step(cell, [&entry(&from_inputs, step)?, &from_hidden], &states)?;
             outputs.push(states[0].clone());
         }
         sequence = stack(&outputs)?;
