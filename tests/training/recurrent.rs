@@ -1,5 +1,6 @@
 //! The fused cells against plain operations, at sizes that fill vectors and threads.
 
+use tensure::nn::NamedParam;
 use tensure::prelude::*;
 
 use crate::common::{Arrangement, assert_close, noise, tolerance};

@@ -2,7 +2,7 @@
 
 use fearless_simd::prelude::*;
 
-use super::matmul::Accumulator;
+use super::matmul::{Accumulator, prefetch};
 use super::{Cpu, math};
 use crate::traits::{ElementwiseKernel, Function, Map, MemoryKernel, Operand, SliceKernel};
 use crate::{Buffer, DType, Layout, Result, View, ViewMut};
@@ -93,12 +93,7 @@ pub(super) fn store<S: Simd, T: Working>(vector: T::Vector<S>, to: &mut [T], at:
 pub(super) fn fetch<T>(start: *const T, len: usize) {
     const LINE: usize = 64;
     for line in 0..(len * size_of::<T>()).div_ceil(LINE) {
-        let _address = start.cast::<i8>().wrapping_add(line * LINE);
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: x86-64 always has SSE, and a prefetch never faults.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address)
-        };
+        prefetch(start.wrapping_byte_add(line * LINE).cast());
     }
 }
 

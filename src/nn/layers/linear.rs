@@ -86,7 +86,6 @@ impl<In: Dim, Out: Dim, E: Float, D: Device> LinearOf<In, Out, E, D> {
     }
 
     /// `second(activation(self(x))) + residual`, as one operation.
-    #[allow(dead_code)]
     pub(crate) fn feed_forward<Last: Dim>(
         &self,
         x: &Var,

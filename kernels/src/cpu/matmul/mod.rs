@@ -22,7 +22,6 @@ mod tiled;
 pub(super) use matrix::{Matrix, MatrixMut, Start};
 pub(super) use multiply::{Multiply, multiply};
 pub(super) use packed::{Accumulator, Gathered, Packed};
-#[allow(unused_imports)]
 pub(super) use tile::{load, prefetch, store};
 
 use self::batch::Batch;
