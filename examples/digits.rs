@@ -3,7 +3,7 @@ use tensure::prelude::*;
 
 dim!(Batch);
 
-#[derive(Module)]
+#[derive(Module, BuildModule)]
 struct Classifier {
     hidden: Linear<64, 128>,
     output: Linear<128, 10>,
@@ -33,7 +33,7 @@ fn main() -> tensure::Result<()> {
     let mut training = Loader::new(digits(&dev, |row| row % 5 != 0), Batch(32)).shuffled(0);
     let (test_pixels, test_labels) = digits(&dev, |row| row % 5 == 0);
 
-    let mut model = Classifier { hidden: Linear::new(&dev), output: Linear::new(&dev) };
+    let mut model = Classifier::build(&dev);
     let mut optimizer = AdamW::new(3e-3);
     for epoch in 1..=30 {
         let mut total = 0.0;

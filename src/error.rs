@@ -9,7 +9,7 @@ use crate::profile::Span;
 pub(crate) fn named<T>(operation: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
     let span = Span::forward(operation);
     let mut result = body();
-    finish(span, operation, if let Err(error) = &mut result { Some(error) } else { None });
+    finish(span, operation, result.as_mut().err());
     result
 }
 

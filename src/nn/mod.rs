@@ -6,7 +6,7 @@
 //! ```
 //! use tensure::prelude::*;
 //!
-//! #[derive(Clone, Module)]
+//! #[derive(Clone, Module, BuildModule)]
 //! struct Net {
 //!     hidden: Linear<4, 8>,
 //!     output: Linear<8, 3>,
@@ -19,7 +19,7 @@
 //! }
 //!
 //! let dev = Cpu::default();
-//! let net = Net { hidden: Linear::new(&dev), output: Linear::new(&dev) };
+//! let net = Net::build(&dev);
 //! assert_eq!(net.forward(&dev.zeros_like((5, Const))).sizes(), [5, 3]);
 //! assert_eq!(net.parameter_count(), 67);
 //! ```

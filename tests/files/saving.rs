@@ -1,6 +1,6 @@
 //! A save is all or nothing, whatever the format.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::Path;
 
 use tensure::ErrorKind;
@@ -73,6 +73,7 @@ fn saves_from_many_threads_never_mix() {
 #[test]
 #[cfg(unix)]
 fn a_link_is_followed_and_permissions_stay() {
+    use std::fs;
     use std::os::unix::fs::{PermissionsExt, symlink};
     let (folder, link) = scratch("latest");
     let target = folder.path().join("target");
