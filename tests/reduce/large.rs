@@ -126,7 +126,7 @@ fn rows_match_loops<D: Device>(dev: &D) {
 type Pair<D> = [fn(&Dyn<f32, D>, &Vector<D>, &Vector<D>) -> Dyn<f32, D>; 2];
 type Vector<D> = Tensor<(usize,), f32, D>;
 
-fn pairs<D: Device>() -> [Pair<D>; 4] {
+fn pairs<D: Device>() -> [Pair<D>; 5] {
     fn scaled<D: Device>(x: &Dyn<f32, D>, weight: &Vector<D>, bias: &Vector<D>) -> Dyn<f32, D> {
         let scale = (x.square().mean_along(Keep(1)) + 1e-5).rsqrt().expand(x);
         x * scale * weight.expand(x) + bias.expand(x)
@@ -139,6 +139,8 @@ fn pairs<D: Device>() -> [Pair<D>; 4] {
             |x, w, b| x.layer_norm(Some(w), Some(b), 1e-5),
             |x, w, b| scaled(&(x - x.mean_along(Keep(1)).expand(x)), w, b),
         ],
+        // The residual's gradient comes first, so the norm adds to it.
+        [|x, w, b| x.rms_norm(Some(w), Some(b), 1e-5) + x, |x, w, b| scaled(x, w, b) + x],
         [|x, w, b| x.rms_norm(Some(w), Some(b), 1e-5), scaled],
         [
             |x, _, _| x.softmax(1) * 100.0,

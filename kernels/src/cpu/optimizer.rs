@@ -5,9 +5,12 @@ use smallvec::SmallVec;
 
 use super::Cpu;
 use super::parallel::{self, Disjoint, GRAIN};
-use super::working::{MOST_LANES, Working, load, store};
+use super::working::{MOST_LANES, Working, fetch_to_write, load, store};
 use crate::traits::{OptimizerKernel, Step, Update};
 use crate::{DType, Result};
+
+/// How far ahead, in elements, a step takes the weight from the cores whose products have read it.
+const AHEAD: usize = 512;
 
 impl OptimizerKernel for Cpu {
     fn update_weight(&self, update: &Update, step: Step<'_>) -> Result<()> {
@@ -135,6 +138,9 @@ fn penalised<S: Simd, T: Working>(
     decay: T,
     at: usize,
 ) -> [T::Vector<S>; 2] {
+    if at.is_multiple_of(MOST_LANES) {
+        fetch_to_write(weight.as_ptr().wrapping_add(at + AHEAD), MOST_LANES);
+    }
     let (w, g) = (load::<S, T>(simd, weight, at), load::<S, T>(simd, gradient, at));
     [w, if decay.is_zero() { g } else { w.mul_add(decay, g) }]
 }

@@ -88,13 +88,33 @@ pub(super) fn store<S: Simd, T: Working>(vector: T::Vector<S>, to: &mut [T], at:
     vector.store_slice(&mut to[at..at + T::Vector::<S>::LEN]);
 }
 
+/// The bytes in a cache line.
+const LINE: usize = 64;
+
 /// Starts to fetch `len` elements at any address into the cache.
 #[inline(always)]
 pub(super) fn fetch<T>(start: *const T, len: usize) {
-    const LINE: usize = 64;
     for line in 0..(len * size_of::<T>()).div_ceil(LINE) {
         prefetch(start.wrapping_byte_add(line * LINE).cast());
     }
+}
+
+/// [`fetch`] for elements that are about to be written. A store to a line that another core has
+/// read must first take it from that core, which can cost more than a trip to memory.
+#[inline(always)]
+pub(super) fn fetch_to_write<T>(start: *const T, len: usize) {
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    if !matches!(super::simd::level(), super::simd::Level::Portable(_)) {
+        for line in 0..(len * size_of::<T>()).div_ceil(LINE) {
+            let address = start.addr().wrapping_add(line * LINE);
+            // SAFETY: every processor with AVX2 runs or ignores this hint, which never faults.
+            unsafe {
+                std::arch::asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags))
+            };
+        }
+        return;
+    }
+    fetch(start, len);
 }
 
 /// The elements of a view as `T`: where they are, or in a copy.

@@ -10,7 +10,7 @@ pub use rows::{CrossEntropy, RowNorm, Scaling};
 pub(crate) use rows::{check_sort, float_rows, row_sizes};
 
 use super::SliceKernel;
-use crate::{Buffer, DType, Result, Scalar, View};
+use crate::{Buffer, DType, Result, Scalar, View, ViewMut};
 
 /// What to make of the elements along the reduced axes. A NaN among them makes a float result NaN.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -115,6 +115,18 @@ pub trait ReduceKernel: SliceKernel {
         affine: bool,
     ) -> Result<(Buffer, Option<Buffer>)>;
 
+    /// [`norm_rows_backward`](Self::norm_rows_backward) that adds the source's gradient to the dense
+    /// `sum`, as where the source also feeds a residual connection.
+    fn add_norm_gradient(
+        &self,
+        norm: &RowNorm<'_>,
+        upstream: View<'_>,
+        affine: bool,
+        sum: &mut Buffer,
+    ) -> Result<Option<Buffer>> {
+        add_norm_gradient_in_passes(self, norm, upstream, affine, sum)
+    }
+
     /// The loss, and the divisor that it was averaged with, which the gradient needs.
     fn cross_entropy_rows(&self, loss: &CrossEntropy<'_>) -> Result<(Buffer, Buffer)>;
 
@@ -140,4 +152,18 @@ pub trait ReduceKernel: SliceKernel {
     /// For each row, the `i64` positions of its first `count` elements in sorted order. Equal
     /// elements keep their order, and NaN is greater than every number.
     fn argsort_rows(&self, source: View<'_>, descending: bool, count: usize) -> Result<Buffer>;
+}
+
+/// [`ReduceKernel::add_norm_gradient`] by way of a buffer of its own.
+pub(crate) fn add_norm_gradient_in_passes(
+    device: &(impl ReduceKernel + ?Sized),
+    norm: &RowNorm<'_>,
+    upstream: View<'_>,
+    affine: bool,
+    sum: &mut Buffer,
+) -> Result<Option<Buffer>> {
+    let (gradient, sums) = device.norm_rows_backward(norm, upstream, affine)?;
+    let layout = norm.source.layout().densified();
+    device.add_region(View::new(&gradient, &layout)?, ViewMut::new(sum, &layout)?)?;
+    Ok(sums)
 }

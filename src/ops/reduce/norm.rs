@@ -106,9 +106,17 @@ pub fn norm(
             let weight = weight.as_ref().map(RawTensor::view).transpose()?;
             let norm = RowNorm::new(scaling, eps, x.view()?, weight, None)?;
             let affine = (1..=rows.len()).any(|input| inputs.wanted(input).is_some());
-            let (gradient, sums) =
-                x.device().norm_rows_backward(&norm, upstream.view()?, affine)?;
-            inputs.add(0, |sizes| RawTensor::dense(gradient, sizes))?;
+            let (device, upstream, mut sums) = (x.device(), upstream.view()?, None);
+            if inputs.has_gradient(0) {
+                inputs.update(0, |sum| {
+                    sums = device.add_norm_gradient(&norm, upstream, affine, sum.compact_mut()?)?;
+                    Ok(())
+                })?;
+            } else {
+                let gradient;
+                (gradient, sums) = device.norm_rows_backward(&norm, upstream, affine)?;
+                inputs.add(0, |sizes| RawTensor::dense(gradient, sizes))?;
+            }
             let Some(sums) = sums else { return Ok(()) };
             let sums = RawTensor::dense(sums, &[2, x.sizes()[x.rank() - 1]])?;
             (1..).zip(rows.clone()).try_for_each(|(input, row)| {

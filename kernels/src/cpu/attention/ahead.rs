@@ -4,7 +4,7 @@
 //! of fetches stalls as loads would. So a task lists what it will touch next, and each register
 //! tile fetches a few rows of that.
 
-use crate::cpu::working::fetch;
+use crate::cpu::working::{fetch, fetch_to_write};
 
 /// The most stretches that can wait: those of five operands and three results.
 const MOST: usize = 8;
@@ -16,6 +16,7 @@ pub struct Rows {
     pub step: isize,
     pub len: usize,
     pub count: usize,
+    pub are_written: bool,
 }
 
 /// The rows that are still to be fetched, the most urgent last.
@@ -26,7 +27,8 @@ pub struct Ahead {
 
 impl Ahead {
     pub fn new(rows: &[Rows]) -> Self {
-        let mut waiting = [Rows { first: std::ptr::null(), step: 0, len: 0, count: 0 }; MOST];
+        let mut waiting =
+            [Rows { first: std::ptr::null(), step: 0, len: 0, count: 0, are_written: false }; MOST];
         waiting[..rows.len()].copy_from_slice(rows);
         Self { waiting, len: rows.len() }
     }
@@ -36,7 +38,11 @@ impl Ahead {
     pub fn advance(&mut self, most: usize) {
         let Some(rows) = self.waiting.get_mut(self.len.wrapping_sub(1)) else { return };
         for _ in 0..most.min(rows.count) {
-            fetch(rows.first, rows.len);
+            if rows.are_written {
+                fetch_to_write(rows.first, rows.len)
+            } else {
+                fetch(rows.first, rows.len)
+            }
             rows.first = rows.first.wrapping_offset(rows.step);
         }
         rows.count = rows.count.saturating_sub(most);

@@ -186,10 +186,10 @@ impl<T: Working> Pass<'_, T> {
         zeros.fill(T::zero());
         for hidden in [own.with(0..visible.keys.start), own.with(visible.keys.end..keys)] {
             for keys in hidden.pieces(TILE) {
-                // SAFETY: as above.
-                self.of[1..]
-                    .iter()
-                    .for_each(|out| _ = unsafe { out.write(&keys, (zeros, 0), &ones, false) });
+                for out in &self.of[1..] {
+                    // SAFETY: as above.
+                    unsafe { out.write(&keys, (zeros, 0), &ones, false) };
+                }
             }
         }
         finite

@@ -36,7 +36,7 @@ pub fn attend<T: Working>(problem: &Problem<'_, T>, out: &HeadsMut<'_, T>) -> Re
 
             let to = MatrixMut::dense(scaled, group, width);
             T::copy_matrix(problem.queries.across(batch, &heads, query), to);
-            scaled.iter_mut().for_each(|element| *element = *element * problem.scale);
+            scaled.iter_mut().for_each(|element| *element *= problem.scale);
             multiply(
                 Matrix::dense(scaled, group, width),
                 problem.keys.rows(&keys).transposed(),

@@ -136,7 +136,7 @@ fn rescale<T: Working>(rows: &mut [T], stride: usize, factors: &[T]) {
         if factor.is_zero() {
             row.fill(factor);
         } else if factor != T::one() {
-            row.iter_mut().for_each(|sum| *sum = *sum * factor);
+            row.iter_mut().for_each(|sum| *sum *= factor);
         }
     }
 }

@@ -55,6 +55,7 @@ impl Block {
             step: strides[2].wrapping_mul(size as isize),
             len: if strides[3] == 1 { layout.sizes()[3] * size } else { 0 },
             count: self.rows.len(),
+            are_written: false,
         }
     }
 
@@ -168,7 +169,8 @@ impl<'a, T: Working> HeadsMut<'a, T> {
     /// What to fetch for a block, which need not exist.
     pub fn addresses(&self, block: &Block) -> Rows {
         // SAFETY: the slice has no elements.
-        block.addresses(unsafe { self.data.slice(0..0) }.as_ptr(), &self.layout)
+        let start = unsafe { self.data.slice(0..0) }.as_ptr();
+        Rows { are_written: true, ..block.addresses(start, &self.layout) }
     }
 
     /// Some columns of the row at `index`.

@@ -21,6 +21,7 @@ pub(super) use rows::{Reader, Spare};
 use super::Cpu;
 use crate::traits::{
     Cell, CrossEntropy, MemoryKernel, ReduceKernel, ReducePlan, Reduction, RowNorm,
+    add_norm_gradient_in_passes,
 };
 use crate::{Buffer, Complex64, DType, Result, View};
 
@@ -64,7 +65,26 @@ impl ReduceKernel for Cpu {
         upstream: View<'_>,
         affine: bool,
     ) -> Result<(Buffer, Option<Buffer>)> {
-        with_real!(norm.source.dtype(), T => norm::backward::<T>(self, norm, upstream, affine))
+        let mut gradient = self.allocate(norm.source.dtype(), norm.rows * norm.len)?;
+        let target = (&mut gradient, false);
+        let sums = with_real!(norm.source.dtype(), T => {
+            norm::backward::<T>(self, norm, upstream, affine, target)
+        })?;
+        Ok((gradient, sums))
+    }
+
+    fn add_norm_gradient(
+        &self,
+        norm: &RowNorm<'_>,
+        upstream: View<'_>,
+        affine: bool,
+        sum: &mut Buffer,
+    ) -> Result<Option<Buffer>> {
+        let dtype = norm.source.dtype();
+        if dtype != dtype.widened() || (sum.dtype(), sum.len()) != (dtype, norm.rows * norm.len) {
+            return add_norm_gradient_in_passes(self, norm, upstream, affine, sum);
+        }
+        with_real!(dtype, T => norm::backward::<T>(self, norm, upstream, affine, (sum, true)))
     }
 
     fn cross_entropy_rows(&self, loss: &CrossEntropy<'_>) -> Result<(Buffer, Buffer)> {

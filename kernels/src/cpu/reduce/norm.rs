@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::real::{Real, sum, sum_pairs};
 use super::rows::{BLOCK_ROWS, Cut, Reader, Spare, for_each_block, whole};
 use crate::cpu::Cpu;
-use crate::cpu::working::fetch;
+use crate::cpu::working::{fetch, fetch_to_write};
 use crate::traits::{MemoryKernel, ReduceKernel, ReducePlan, RowNorm, Scaling, float_rows};
 use crate::{Buffer, Result, View};
 
@@ -17,10 +17,22 @@ const ROWS_PER_SUM: usize = 16;
 /// the processor's own fetching does not keep up with.
 const AHEAD: usize = 2048;
 
-/// Starts to fetch what follows a row.
+/// What to fetch during a row.
+#[inline(always)]
+fn after<T>(row: &[T]) -> (*const T, usize) {
+    (row.as_ptr().wrapping_add(row.len().max(AHEAD)), row.len().min(AHEAD))
+}
+
 #[inline(always)]
 fn fetch_after<T>(row: &[T]) {
-    fetch(row.as_ptr().wrapping_add(row.len().max(AHEAD)), row.len().min(AHEAD));
+    let (start, len) = after(row);
+    fetch(start, len);
+}
+
+#[inline(always)]
+fn fetch_to_write_after<T>(row: &[T]) {
+    let (start, len) = after(row);
+    fetch_to_write(start, len);
 }
 
 /// A row is normalised to `(x - mean) * scale`.
@@ -74,7 +86,7 @@ pub fn forward<T: Real>(cpu: &Cpu, norm: &RowNorm<'_>) -> Result<Buffer> {
         find_moments(norm, xs, &mut moments);
         let rows = block.out.chunks_exact_mut(len).zip(xs.chunks_exact(len));
         dispatch!(for T, _ => for ((out, row), &Moments { mean, scale, .. }) in rows.zip(&moments) {
-            fetch_after(out);
+            fetch_to_write_after(out);
             for (((out, &x), &w), &b) in out.iter_mut().zip(row).zip(weight).zip(bias) {
                 *out = (x - mean) * scale * w + b;
             }
@@ -84,15 +96,18 @@ pub fn forward<T: Real>(cpu: &Cpu, norm: &RowNorm<'_>) -> Result<Buffer> {
     Ok(result)
 }
 
+/// Sets `gradient`, or with `add` adds to it, which needs it to hold `T`. Gives the gradients of a
+/// weight and a bias if `affine`.
+///
 /// The moments are computed again, from rows that are in the cache anyway.
 pub fn backward<T: Real>(
     cpu: &Cpu,
     norm: &RowNorm<'_>,
     upstream: View<'_>,
     affine: bool,
-) -> Result<(Buffer, Option<Buffer>)> {
+    (gradient, add): (&mut Buffer, bool),
+) -> Result<Option<Buffer>> {
     let ((rows, len), dtype) = (float_rows(norm.source, upstream)?, norm.source.dtype());
-    let mut gradient = cpu.allocate(dtype, rows * len)?;
     let (source, upstream) = (Reader::new(cpu, norm.source)?, Reader::new(cpu, upstream)?);
     let spare = &mut Spare::default();
     let weight = whole(norm.weight, T::one(), len, spare)?;
@@ -105,7 +120,7 @@ pub fn backward<T: Real>(
     if rows == 0 {
         partial.host_mut()?.fill(T::zero());
     }
-    for_each_block::<T>(cut, Some(&mut gradient), (partial.host_mut()?, width), &|block| {
+    for_each_block::<T>(cut, Some(gradient), (partial.host_mut()?, width), &|block| {
         let [first, second, third] = block.spares;
         let weighted = third.get(len)?;
         let xs = source.read(block.positions.clone(), first)?;
@@ -126,18 +141,18 @@ pub fn backward<T: Real>(
             }
             weighted.iter_mut().zip(gs).zip(weight).for_each(|((out, &g), &w)| *out = g * w);
             let drift = if norm.scaling == Scaling::Standard { sum(weighted) * slope } else { T::zero() };
-            fetch_after(out);
+            fetch_to_write_after(out);
             let stretch = sum_pairs(weighted, row, |g, x| g * ((x - mean) * scale)) * slope;
             for ((out, &g), &x) in out.iter_mut().zip(&*weighted).zip(row) {
-                *out = (g - drift - (x - mean) * scale * stretch) * scale;
+                let before = if add { *out } else { T::neg_zero() };
+                *out = before + (g - drift - (x - mean) * scale * stretch) * scale;
             }
         });
         Ok(())
     })?;
-    let sums = match (affine, len) {
+    Ok(match (affine, len) {
         (false, _) => None,
         (true, 0) => Some(cpu.allocate(dtype, 0)?),
         (true, _) => Some(cpu.reduce_planned(&ReducePlan::column_sums(&partial, width, dtype)?)?),
-    };
-    Ok((gradient, sums))
+    })
 }
