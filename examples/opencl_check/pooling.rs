@@ -6,6 +6,11 @@ use crate::trial::{Case, Trial};
 
 pub fn cases<D: Device>(t: &mut Trial<D>) {
     t.case("max 2x2", |t| t.gradients(images::<f32, D>(t).max_pool2d(2)));
+    t.case("max 3 wide", |t| {
+        t.gradients(
+            t.input::<_, f32>((1, 3, 4, t.size(27, 301))).max_pool2d(Pool::new(3).stride(2)),
+        )
+    });
     t.case("max dilated", |t| {
         let pool = Pool::new((2, 3)).stride((1, 2)).padding(1).dilation(2).ceil_mode();
         t.gradients(images::<f32, D>(t).transpose().max_pool2d(pool))

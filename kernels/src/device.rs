@@ -20,6 +20,7 @@ pub trait Backend:
     + IndexKernel
     + ConvKernel
     + PoolKernel
+    + BatchNormKernel
     + AttentionKernel
     + OptimizerKernel
     + Debug

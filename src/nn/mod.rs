@@ -30,7 +30,7 @@ mod containers;
 mod convert;
 mod forward;
 mod handle;
-mod layers;
+pub(crate) mod layers;
 mod loss;
 mod mode;
 mod module;

@@ -5,6 +5,7 @@
 // beside it. That function is not generic: it launches a kernel and records the gradient rule.
 
 pub(crate) mod attention;
+pub(crate) mod batch_norm;
 pub(crate) mod conv;
 pub(crate) mod create;
 mod custom;

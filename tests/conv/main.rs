@@ -1,7 +1,9 @@
-//! Convolutions against PyTorch, a naive loop and worked examples.
+//! Convolutions and batch norm against PyTorch, a naive loop and worked examples.
 
+mod batch_norm;
 #[path = "../common/mod.rs"]
 mod common;
+mod fused;
 mod naive;
 mod same;
 mod typed;

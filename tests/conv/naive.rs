@@ -7,12 +7,36 @@ use crate::common::{Arrangement, assert_close, noise, tolerance};
 
 crate::on_every_device!(each_method_matches_the_definition, random_settings_match_the_definition);
 
+/// A tensor of these row-major values. `None` lays it out with its channels last.
+pub fn arranged<E: Element, D: Device>(
+    dev: &D,
+    values: &[E],
+    sizes: &[usize],
+    arrangement: Option<Arrangement>,
+) -> Tensor<DynShape, E, D> {
+    if arrangement.is_some() || sizes.len() < 3 {
+        return arrangement.unwrap_or(Arrangement::Dense).tensor(dev, values, sizes);
+    }
+    let (channels, plane) = (sizes[1], sizes[2..].iter().product::<usize>());
+    let image = channels * plane;
+    let source =
+        |at: usize| values[at / image * image + at % channels * plane + at % image / channels];
+    let inner = (2..sizes.len()).map(|axis| channels * sizes[axis + 1..].iter().product::<usize>());
+    let strides = Vec::from_iter([image, 1].into_iter().chain(inner).map(|stride| stride as isize));
+    dev.tensor_from_strided(
+        &Vec::from_iter((0..values.len()).map(source)),
+        DynShape::new(sizes),
+        &strides,
+        0,
+    )
+}
+
 #[derive(Clone, Copy, Debug)]
-struct Problem {
+pub struct Problem {
     /// The batch, the groups, and the input and output channels of each group.
-    counts: [usize; 4],
+    pub counts: [usize; 4],
     /// The size, kernel, stride, padding and dilation of each axis.
-    axes: [[usize; 5]; 2],
+    pub axes: [[usize; 5]; 2],
 }
 
 /// The result, and the gradients of the input, the weight and the bias.
@@ -24,7 +48,7 @@ impl Problem {
     }
 
     /// The sizes of the input, the weight, the bias and the output.
-    fn sizes(&self) -> [Vec<usize>; 4] {
+    pub fn sizes(&self) -> [Vec<usize>; 4] {
         let ([batch, groups, inputs, outputs], [down, across]) = (self.counts, self.axes);
         let [rows, columns] = self.axes.map(|[size, kernel, stride, padding, dilation]| {
             (size + 2 * padding - dilation * (kernel - 1) - 1) / stride + 1
@@ -74,7 +98,6 @@ impl Problem {
         [y, dx, dw, db]
     }
 
-    /// `None` lays the images out with their channels last.
     fn run<E: Float, D: Device>(
         &self,
         dev: &D,
@@ -82,19 +105,7 @@ impl Problem {
         arrangement: Option<Arrangement>,
     ) -> Outcome<E> {
         let sizes = self.sizes();
-        let tensor = |i: usize| match (arrangement, &sizes[i][..]) {
-            (None, &[_, channels, rows, columns]) => {
-                let (plane, image) = (rows * columns, channels * rows * columns);
-                let source = |at: usize| {
-                    values[i][at / image * image + at % channels * plane + at % image / channels]
-                };
-                let moved: Vec<_> = (0..values[i].len()).map(source).collect();
-                let strides =
-                    [image, 1, columns * channels, channels].map(|stride| stride as isize);
-                dev.tensor_from_strided(&moved, DynShape::new(&sizes[i]), &strides, 0)
-            }
-            _ => arrangement.unwrap_or(Arrangement::Dense).tensor(dev, &values[i], &sizes[i]),
-        };
+        let tensor = |i: usize| arranged(dev, &values[i], &sizes[i], arrangement);
         let (x, weight, bias) = (tensor(0).trace(), tensor(1).trace(), tensor(2).realize().trace());
         let setting = |i: usize| (self.axes[0][i], self.axes[1][i]);
         let settings = Conv::new().stride(setting(2)).padding(setting(3)).dilation(setting(4));
@@ -108,7 +119,7 @@ impl Problem {
         ]
     }
 
-    fn values<E: Element>(&self) -> [Vec<E>; 4] {
+    pub fn values<E: Element>(&self) -> [Vec<E>; 4] {
         let sizes = self.sizes();
         std::array::from_fn(|i| noise(i as u64, sizes[i].iter().product()))
     }
@@ -132,7 +143,7 @@ impl Problem {
     }
 }
 
-const METHODS: [Problem; 15] = [
+pub const METHODS: [Problem; 23] = [
     // Winograd: odd sizes, several images to a block, several chunks of channels, groups.
     Problem::square([3, 1, 17, 19], [13, 3, 1, 1, 1]),
     Problem::square([9, 2, 16, 16], [6, 3, 1, 0, 1]),
@@ -153,6 +164,17 @@ const METHODS: [Problem; 15] = [
     // Depthwise.
     Problem::square([2, 40, 1, 1], [31, 3, 1, 1, 1]),
     Problem::square([3, 33, 1, 1], [20, 5, 2, 2, 1]),
+    Problem::square([1, 70, 1, 1], [7, 7, 1, 3, 1]),
+    Problem { counts: [1, 2, 1, 1], axes: [[150, 3, 1, 1, 1], [130, 2, 1, 0, 2]] },
+    // Groups with few results: several to a task, bands of rows, and parts of a row.
+    Problem::square([2, 12, 4, 4], [9, 3, 1, 1, 1]),
+    Problem::square([1, 2, 2, 5], [61, 3, 2, 1, 1]),
+    Problem { counts: [1, 1, 3, 2], axes: [[4, 2, 2, 0, 1], [3000, 4, 3, 1, 1]] },
+    // Whole planes as matrices.
+    Problem::square([2, 2, 9, 20], [12, 1, 1, 0, 1]),
+    Problem::square([1, 1, 8, 270], [10, 1, 1, 0, 1]),
+    // More blocks than a CPU driver has parts of a weight's gradient.
+    Problem { counts: [18, 1, 1, 2], axes: [[30, 2, 1, 0, 1], [19, 1, 1, 0, 1]] },
 ];
 
 fn each_method_matches_the_definition<D: Device>(dev: &D) {
@@ -162,20 +184,27 @@ fn each_method_matches_the_definition<D: Device>(dev: &D) {
 }
 
 fn random_settings_match_the_definition<D: Device>(dev: &D) {
-    for number in 0..150 {
+    for number in 0..240 {
         let mut drawn = 0;
         let mut below = |bound: u64| {
             drawn += 1;
             Draw { seed: 7, number }.below(drawn, bound) as usize
         };
-        let counts = [3, 3, 5, 5].map(|most| 1 + below(most));
+        // Small ones, then wide ones, then depthwise ones.
+        let (counts, [kernels, steps, sizes]) = match number {
+            ..150 => ([3, 3, 5, 5].map(|most| 1 + below(most)), [4, 4, 8]),
+            150..190 => ([2, 2, 3, 10].map(|most| 1 + below(most)), [3, 2, 24]),
+            _ => ([1, [2, 17][below(2)], 1, 1], [7, 2, 16]),
+        };
         let axes = [(); 2].map(|()| {
             let [kernel, stride, padding, dilation] =
-                [1 + below(4), 1 + below(4), below(5), 1 + below(3)];
+                [1 + below(kernels), 1 + below(steps), below(5), 1 + below(steps.min(3))];
             let least = (dilation * (kernel - 1) + 1).saturating_sub(2 * padding).max(1);
-            [least + below(8), kernel, stride, padding, dilation]
+            [least + below(sizes), kernel, stride, padding, dilation]
         });
-        Problem { counts, axes }.check(dev, &[Arrangement::ALL.get(below(7)).copied()]);
+        let arrangements =
+            [Arrangement::ALL.get(below(7)).copied(), [Some(Arrangement::Dense), None][below(2)]];
+        Problem { counts, axes }.check(dev, &arrangements[..if number < 150 { 1 } else { 2 }]);
     }
 }
 
@@ -186,9 +215,11 @@ fn bits_do_not_depend_on_the_number_of_threads() {
     for problem in METHODS {
         let rough =
             problem.values::<f32>().map(|values| values.into_iter().map(f32::sin).collect());
-        let [one, five] = pools.each_ref().map(|pool| {
-            pool.install(|| problem.run(&Cpu::default(), &rough, Some(Arrangement::Dense)))
-        });
-        assert!(one == five, "{problem:?}");
+        for arrangement in [Some(Arrangement::Dense), None] {
+            let [one, five] = pools
+                .each_ref()
+                .map(|pool| pool.install(|| problem.run(&Cpu::default(), &rough, arrangement)));
+            assert!(one == five, "{problem:?}");
+        }
     }
 }

@@ -4,7 +4,9 @@
 mod simd;
 
 mod attention;
+mod batch_norm;
 mod block;
+mod budget;
 mod conv;
 mod copy;
 mod elementwise;

@@ -5,6 +5,7 @@
 mod program;
 
 mod attention;
+mod batch_norm;
 mod block;
 mod cache;
 mod conv;

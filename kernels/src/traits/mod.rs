@@ -4,6 +4,8 @@
 //! it says otherwise. The traits are sealed, so that adding a kernel breaks nobody.
 
 mod attention;
+mod batch_norm;
+mod channels;
 mod conv;
 mod elementwise;
 mod indexing;
@@ -16,6 +18,8 @@ mod reduce;
 mod sequence;
 
 pub use attention::*;
+pub use batch_norm::*;
+pub use channels::*;
 pub use conv::*;
 pub use elementwise::*;
 pub use indexing::*;

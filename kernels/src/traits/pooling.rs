@@ -105,6 +105,13 @@ impl PoolAxis {
         }
     }
 
+    /// The size of the windows, if each input is in exactly one.
+    pub(crate) fn tile(&self) -> Option<usize> {
+        let Slide { kernel, stride, padding, dilation, .. } = self.slide()?;
+        let exact = self.output.checked_mul(kernel) == Some(self.input);
+        (exact && (stride, padding, dilation) == (kernel, 0, 1)).then_some(kernel)
+    }
+
     /// Whether each output is the input in the same place.
     pub(crate) fn is_identity(&self) -> bool {
         self.input == self.output && self.slide().is_none_or(|s| s.kernel == 1 && s.stride == 1)

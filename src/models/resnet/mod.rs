@@ -9,6 +9,7 @@ use tensure_macros::operation;
 
 use super::{Batch, ConfigFile, Pretrained};
 use crate::Result;
+use crate::ops::conv::erased::After;
 use crate::prelude::*;
 
 /// The channels of a stage: inside its blocks, and between them.
@@ -131,9 +132,11 @@ impl<C: ResNetConfig, H: Dim, W: Dim, E: Float, D: Device> Forward<Images<H, W, 
 
     #[operation("ResNet")]
     fn try_forward(&self, images: &Images<H, W, E, D>) -> Result<Self::Output> {
-        let x: Images<usize, usize, E, D> = images.try_realize()?;
-        let x = self.stem.bn1.try_forward(&self.stem.conv1.try_forward(&x)?)?.try_relu()?;
-        let x = MaxPool2d::<3, 2, 1>::new().try_forward(&x)?;
+        let (Stem { conv1, bn1 }, after) = (&self.stem, After { relu: true, ..After::default() });
+        let x =
+            conv1.with_filter(&mut |filter| stage::normalised(filter, &images.var, bn1, after))?;
+        let x: stage::Maps<Const<64>, E, D> = Tensor::wrap(x);
+        let x = MaxPool2d::<3, 2, 1>::new().try_forward(&{ x })?;
         let x = self.layer2.run(&self.layer1.run(&x)?)?;
         self.layer4.run(&self.layer3.run(&x)?)?.try_global_avg_pool2d()
     }

@@ -1,20 +1,19 @@
 //! Normalisation of each channel over a batch.
 
 use tensure_kernels::cpu::Cpu;
-use tensure_kernels::traits::Reduction;
 use tensure_kernels::{Device, Float};
 use tensure_macros::operation;
 use tensure_shapes::{Axis, Const, ConstDim, Dim};
 
 use super::init;
 use super::input::HasSize;
-use super::norm::per_channel;
+use super::stage::{Chain, Kind, Stage};
 use crate::autograd::Var;
-use crate::error::Result;
+use crate::error::{Result, named};
 use crate::nn::{Buffer, Forward, Mode, Module, Param};
 use crate::ops::Create;
-use crate::ops::elementwise::{Function, binary, cast, raw, unary};
-use crate::ops::reduce::reduce;
+use crate::ops::batch_norm::Norm;
+use crate::ops::elementwise::{Function, raw};
 use crate::raw::RawTensor;
 use crate::tensor::Tensor;
 
@@ -94,81 +93,73 @@ impl<S: HasSize<Axis<1>, Channels>, Channels: Dim, E: Float, D: Device> Forward<
 
     #[operation("BatchNorm")]
     fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
-        let (affine, running) = (
-            [self.weight.var(), self.bias.var()],
-            [self.running_mean.var(), self.running_var.var()],
-        );
-        let (output, next) = batch_norm(
-            &input.var,
-            affine,
-            running,
-            self.mode.is_training().then_some(self.momentum),
-            self.eps,
-        )?;
-        if let Some([mean, variance]) = next {
-            self.running_mean.try_set(&Tensor::wrap(mean))?;
-            self.running_var.try_set(&Tensor::wrap(variance))?;
-            self.num_batches_tracked.try_set(&self.num_batches_tracked.tensor().try_add(1)?)?;
+        normalise(self, &input.var).map(Tensor::wrap)
+    }
+
+    fn stage(&self) -> Stage<'_> {
+        Stage(Kind::BatchNorm(self))
+    }
+
+    fn forward_in(&self, input: &Tensor<S, E, D>, chain: &mut Chain<'_>) -> Result<Self::Output> {
+        if chain.is_absorbed() {
+            return Ok(input.clone());
         }
-        Ok(Tensor::wrap(output))
+        named("BatchNorm", || chain.activate(normalise(self, &input.var)?)).map(Tensor::wrap)
     }
 }
 
-/// The result and, given a momentum as in training, the next running mean and variance.
-fn batch_norm(
-    x: &Var,
-    affine: [Var; 2],
-    running: [Var; 2],
-    momentum: Option<f64>,
-    eps: f64,
-) -> Result<(Var, Option<[RawTensor; 2]>)> {
-    ensure!(eps >= 0.0, Argument, "eps must be at least 0, not {eps}");
-    let (sizes, dtype) = (x.sizes(), x.dtype());
-    let wide = dtype.widened();
-    let (x, spread) = (cast(x, wide)?, |vector: &Var| per_channel(&cast(vector, wide)?, sizes));
-    let (weight, bias) = (spread(&affine[0])?, spread(&affine[1])?);
-    let scale = |variance: &Var| {
-        binary(
-            Function::Mul,
-            unary(Function::Rsqrt, binary(Function::Add, spread(variance)?, eps)?)?,
-            &weight,
-        )
-    };
+/// A batch norm of any type.
+pub(crate) trait AnyBatchNorm {
+    fn numbers(&self) -> Result<Norm>;
 
-    let Some(momentum) = momentum.filter(|_| !x.layout().is_empty()) else {
-        let scale = scale(&running[1])?;
-        let shift =
-            binary(Function::Sub, &bias, binary(Function::Mul, spread(&running[0])?, &scale)?)?;
-        return Ok((
-            cast(&binary(Function::Add, binary(Function::Mul, x, scale)?, shift)?, dtype)?,
-            None,
-        ));
+    /// The momentum, unless it is in eval mode.
+    fn training(&self) -> Option<f64>;
+
+    /// Sets the running statistics, and counts a batch.
+    fn record(&self, running: [RawTensor; 2]) -> Result<()>;
+}
+
+impl<Channels: Dim, E: Float, D: Device> AnyBatchNorm for BatchNormOf<Channels, E, D> {
+    fn numbers(&self) -> Result<Norm> {
+        Ok(Norm {
+            running: [self.running_mean.try_var()?, self.running_var.try_var()?],
+            affine: [self.weight.try_var()?, self.bias.try_var()?],
+            eps: self.eps,
+        })
+    }
+
+    fn training(&self) -> Option<f64> {
+        self.mode.is_training().then_some(self.momentum)
+    }
+
+    fn record(&self, [mean, variance]: [RawTensor; 2]) -> Result<()> {
+        self.running_mean.try_set(&Tensor::wrap(mean))?;
+        self.running_var.try_set(&Tensor::wrap(variance))?;
+        self.num_batches_tracked.try_set(&self.num_batches_tracked.tensor().try_add(1)?)
+    }
+}
+
+pub(crate) fn normalise(layer: &dyn AnyBatchNorm, x: &Var) -> Result<Var> {
+    let norm = layer.numbers()?;
+    let Some(momentum) = layer.training().filter(|_| !x.layout().is_empty()) else {
+        return norm.by_running(x);
     };
     ensure!(
         (0.0..=1.0).contains(&momentum),
         Argument,
         "the momentum must be between 0 and 1, not {momentum}"
     );
-    let count = (x.layout().len() / sizes[1]) as f64;
-    ensure!(
-        count > 1.0,
-        Shape,
-        "shape {sizes} has one value for each channel, and training needs more; use `eval` or a larger batch"
-    );
-    let axes: Vec<_> = (0..sizes.len() as isize).filter(|&axis| axis != 1).collect();
-    let mean = reduce(&x, Reduction::Mean, &axes, false)?;
-    let variance = reduce(&x, Reduction::Variance { correction: 0, root: false }, &axes, false)?;
-    let centred = binary(Function::Sub, x, spread(&mean)?)?;
-    let output = binary(Function::Add, binary(Function::Mul, centred, scale(&variance)?)?, &bias)?;
-
+    let (output, [mean, variance]) = norm.by_batch(x)?;
+    let count = (x.layout().len() / norm.channels()) as f64;
     let blend = |old: &RawTensor, new: &RawTensor, factor: f64| {
-        let kept = raw::binary(Function::Mul, raw::cast(old, wide)?, 1.0 - momentum)?;
-        raw::cast(
-            &raw::binary(Function::Add, kept, raw::binary(Function::Mul, new, momentum * factor)?)?,
-            dtype,
-        )
+        let kept = raw::binary(Function::Mul, raw::cast(old, new.dtype())?, 1.0 - momentum)?;
+        let added = raw::binary(Function::Mul, new, momentum * factor)?;
+        raw::cast(&raw::binary(Function::Add, kept, added)?, x.dtype())
     };
-    let next =
-        [blend(&running[0], &mean, 1.0)?, blend(&running[1], &variance, count / (count - 1.0))?];
-    Ok((cast(&output, dtype)?, Some(next)))
+    let [old_mean, old_variance] = &norm.running;
+    layer.record([
+        blend(old_mean, &mean, 1.0)?,
+        blend(old_variance, &variance, count / (count - 1.0))?,
+    ])?;
+    Ok(output)
 }

@@ -6,10 +6,12 @@ use tensure_kernels::{Device, Float};
 use tensure_macros::operation;
 use tensure_shapes::{Const, ConstDim, Dim, Shape};
 
-use super::init;
-use crate::error::Result;
+use super::stage::{Chain, Kind};
+use super::{Activation, init};
+use crate::autograd::Var;
+use crate::error::{Result, named};
 use crate::nn::{Forward, Module, Param};
-use crate::ops::conv::erased::convolve;
+use crate::ops::conv::erased::{After, Filter};
 use crate::ops::{
     Conv, Conv1dShape, Conv2dShape, ConvSettings, ConvTranspose1dShape, ConvTranspose2dShape,
     Groups, PerAxis, Same, Ungrouped,
@@ -58,6 +60,23 @@ fn share<Z: ConvSettings<Groups: GroupShare>, Channels: Dim>(
 
 fn side<D: Dim>(size: usize) -> D {
     D::from_size(size).expect("a kernel's sides have the sizes of their types")
+}
+
+/// Applies a convolution, and takes over a batch norm in eval mode and an activation that follow it.
+fn in_chain(filter: &Filter<'_>, x: &Var, chain: &mut Chain<'_>) -> Result<Var> {
+    let norm = chain.absorb(|kind| match kind {
+        // A norm that does not fit is left to say so itself.
+        Kind::BatchNorm(layer) if layer.training().is_none() => {
+            layer.numbers().ok().filter(|norm| Some(norm.channels()) == filter.batch_channels(x))
+        }
+        _ => None,
+    });
+    let after = After { norm: norm.as_ref(), ..After::default() };
+    let is_relu = |kind| matches!(kind, Kind::Activation(Activation::Relu)).then_some(());
+    if filter.fuses(x, after) && chain.absorb(is_relu).is_some() {
+        return filter.apply(x, After { relu: true, ..after });
+    }
+    chain.activate(filter.apply(x, after)?)
 }
 
 /// Each entry gives the order of the weight's channel axes, as types and as places in (inputs, outputs).
@@ -109,6 +128,13 @@ macro_rules! layers {
             pub fn without_bias(self) -> Self {
                 Self { bias: None, ..self }
             }
+
+            /// Lends the layer, with its types erased, to `work`.
+            pub(crate) fn with_filter(&self, work: &mut dyn FnMut(&Filter<'_>) -> Result<Var>) -> Result<Var> {
+                let (weight, bias) = (self.weight.try_var()?, self.bias.as_ref().map(Param::try_var).transpose()?);
+                let (direction, settings) = (ConvDirection::$direction, &self.settings.values());
+                work(&Filter { direction, axes: $axes, weight: &weight, bias: bias.as_ref(), settings })
+            }
         }
 
         impl<S, In: Dim, Out: Dim, Kernel: $kernel, Z: ConvSettings<Groups: GroupShare>, E: Float, D: Device> Forward<Tensor<S, E, D>>
@@ -120,8 +146,11 @@ macro_rules! layers {
 
             #[operation($label)]
             fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
-                let (weight, bias) = (self.weight.try_var()?, self.bias.as_ref().map(Param::var));
-                convolve(ConvDirection::$direction, $axes, &input.var, &weight, bias.as_ref(), &self.settings.values()).map(Tensor::wrap)
+                self.with_filter(&mut |filter| filter.apply(&input.var, After::default())).map(Tensor::wrap)
+            }
+
+            fn forward_in(&self, input: &Tensor<S, E, D>, chain: &mut Chain<'_>) -> Result<Self::Output> {
+                named($label, || self.with_filter(&mut |filter| in_chain(filter, &input.var, chain))).map(Tensor::wrap)
             }
         }
     )*};

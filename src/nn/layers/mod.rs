@@ -2,7 +2,7 @@
 
 mod activation;
 mod attention;
-mod batch_norm;
+pub(crate) mod batch_norm;
 mod build;
 mod cache;
 mod chain;

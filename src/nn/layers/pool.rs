@@ -7,7 +7,8 @@ use tensure_shapes::in_messages::{avg_pool1d_as, avg_pool2d_as, max_pool1d_as, m
 
 use super::Fixed;
 use super::input::ImageShape;
-use crate::error::Result;
+use super::stage::{Chain, Kind, Stage};
+use crate::error::{Result, named};
 use crate::nn::{Forward, Module};
 use crate::ops::pooling::erased::{Summary, adaptive, global, pool};
 use crate::ops::{Pool, PoolSettings, PoolShape};
@@ -57,6 +58,14 @@ macro_rules! windows {
             #[operation($label)]
             fn try_forward(&self, input: &Tensor<S, E, D>) -> Result<Self::Output> {
                 pool(&input.var, Summary::$summary, self.0.values()).map(Tensor::wrap)
+            }
+
+            fn stage(&self) -> Stage<'_> {
+                if Summary::$summary == Summary::Max { Stage(Kind::MaxPool) } else { Stage::OTHER }
+            }
+
+            fn forward_in(&self, input: &Tensor<S, E, D>, chain: &mut Chain<'_>) -> Result<Self::Output> {
+                named($label, || chain.catch_up(pool(&input.var, Summary::$summary, self.0.values())?)).map(Tensor::wrap)
             }
         }
     )*};

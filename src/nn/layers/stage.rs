@@ -5,9 +5,10 @@
 //! they are. The types here are `pub` only to appear in [`Forward`](crate::nn::Forward)'s hidden
 //! methods; no other crate can name them.
 
-use std::marker::PhantomData;
-
 use super::Activation;
+use super::batch_norm::AnyBatchNorm;
+use crate::autograd::Var;
+use crate::error::Result;
 
 /// What a member does, as far as the one before it cares.
 #[derive(Clone, Copy)]
@@ -15,13 +16,15 @@ pub struct Stage<'a>(pub(crate) Kind<'a>);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Kind<'a> {
-    Other(PhantomData<&'a ()>),
+    Other,
     Activation(Activation),
+    BatchNorm(&'a dyn AnyBatchNorm),
+    MaxPool,
 }
 
 impl Stage<'_> {
     /// A member that nothing absorbs.
-    pub(crate) const OTHER: Self = Self(Kind::Other(PhantomData));
+    pub(crate) const OTHER: Self = Self(Kind::Other);
 }
 
 /// The members of a tuple, while they run.
@@ -33,11 +36,13 @@ pub struct Chain<'a> {
     covered: usize,
     /// Whether the running member's work was done by an earlier one.
     absorbed: bool,
+    /// Whether a ReLU was absorbed and left for the max pool after it to apply.
+    owes_relu: bool,
 }
 
 impl<'a> Chain<'a> {
     pub(crate) fn new(stages: &'a [Stage<'a>]) -> Self {
-        Self { stages, begun: 0, covered: 0, absorbed: false }
+        Self { stages, begun: 0, covered: 0, absorbed: false, owes_relu: false }
     }
 
     /// Moves on to the next member.
@@ -58,6 +63,24 @@ impl<'a> Chain<'a> {
         let accepted = accept(self.stages.get(self.covered)?.0)?;
         self.covered += 1;
         Some(accepted)
+    }
+
+    /// Absorbs an activation, if one comes next, and applies it in the buffer of `x`.
+    ///
+    /// A ReLU changes places with a max pool that follows it. The values and the gradients stay the
+    /// same, and it has far fewer elements to work on and to keep.
+    pub(crate) fn activate(&mut self, x: Var) -> Result<Var> {
+        match (self.take_activation(), self.stages.get(self.covered)) {
+            (Some(Activation::Relu), Some(Stage(Kind::MaxPool))) => self.owes_relu = true,
+            (Some(activation), _) => return activation.apply(x),
+            (None, _) => {}
+        }
+        Ok(x)
+    }
+
+    /// Applies to a max pool's result the ReLU that was left for it, if there is one.
+    pub(crate) fn catch_up(&mut self, x: Var) -> Result<Var> {
+        if std::mem::take(&mut self.owes_relu) { Activation::Relu.apply(x) } else { Ok(x) }
     }
 
     /// Absorbs an activation, if one comes next.

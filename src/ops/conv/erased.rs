@@ -2,13 +2,15 @@
 
 use tensure_kernels::DType;
 use tensure_kernels::traits::ConvDirection::{self, Forward, Transposed};
-use tensure_kernels::traits::{ConvAxis, Convolution};
+use tensure_kernels::traits::{ChannelOrder, ConvAxis, ConvExtras, Convolution};
 use tensure_shapes::WindowSizes;
 
 use super::settings::Values;
 use crate::autograd::Var;
 use crate::error::Result;
+use crate::ops::batch_norm::Norm;
 use crate::ops::elementwise::raw::cast;
+use crate::ops::elementwise::{Function, binary, unary};
 use crate::raw::RawTensor;
 
 /// Convolves along the last `axes` of `x`, which are one or two.
@@ -20,6 +22,70 @@ pub fn convolve(
     bias: Option<&Var>,
     settings: &Values,
 ) -> Result<Var> {
+    Filter { direction, axes, weight, bias, settings }.apply(x, After::default())
+}
+
+/// A convolution that waits for its input.
+#[derive(Clone, Copy)]
+pub struct Filter<'a> {
+    pub direction: ConvDirection,
+    pub axes: usize,
+    pub weight: &'a Var,
+    pub bias: Option<&'a Var>,
+    pub settings: &'a Values,
+}
+
+/// What follows a convolution of a batch, in the order of the fields.
+#[derive(Clone, Copy, Default)]
+pub struct After<'a> {
+    /// It uses its running statistics.
+    pub norm: Option<&'a Norm>,
+    /// It has the result's sizes.
+    pub residual: Option<&'a Var>,
+    pub relu: bool,
+}
+
+impl After<'_> {
+    /// Applies each step by itself.
+    pub fn apply(self, x: Var) -> Result<Var> {
+        let x = if let Some(norm) = self.norm { norm.by_running(&{ x })? } else { x };
+        let x = if let Some(residual) = self.residual {
+            binary(Function::Add, x, residual)?
+        } else {
+            x
+        };
+        if self.relu { unary(Function::Relu, x) } else { Ok(x) }
+    }
+}
+
+impl Filter<'_> {
+    /// The channels of the result, if `x` is a batch and the weight has the right rank.
+    pub fn batch_channels(&self, x: &Var) -> Option<usize> {
+        let (weight, rank) = (self.weight.sizes(), self.axes + 2);
+        (x.rank() == rank && weight.len() == rank).then(|| match self.direction {
+            Forward => weight[0],
+            Transposed => weight[1].saturating_mul(self.settings.group_count()),
+        })
+    }
+
+    /// Whether the kernel itself does what follows, as it can when no gradient needs the steps between.
+    pub fn fuses(&self, x: &Var, after: After<'_>) -> bool {
+        let mut inputs =
+            [Some(x), Some(self.weight), self.bias, after.residual].into_iter().flatten();
+        !(inputs.any(Var::needs_grad) || after.norm.is_some_and(Norm::needs_grad))
+    }
+
+    pub fn apply(&self, x: &Var, after: After<'_>) -> Result<Var> {
+        if self.fuses(x, after) {
+            return record(self, x, after);
+        }
+        after.apply(record(self, x, After::default())?)
+    }
+}
+
+/// The gradient rule knows nothing of `after`.
+fn record(filter: &Filter<'_>, x: &Var, after: After<'_>) -> Result<Var> {
+    let Filter { direction, axes, weight, bias, settings } = *filter;
     let (batched, rank) = (x.rank() == axes + 2, x.rank());
     ensure!(
         weight.rank() == axes + 2 && (batched || rank == axes + 1),
@@ -39,8 +105,18 @@ pub fn convolve(
             format_args!("cannot apply a weight of shape {weight} to shape {x}: {error}"),
         )
     })?;
-    let result =
-        form.lower(run(&convolution, direction, &images, &filters, bias.map(Var::raw))?)?;
+    let residual = after.residual.map(|residual| widened(&form.lift(residual)?)).transpose()?;
+    let norm = after.norm.map(|norm| norm.vectors(x.dtype().widened())).transpose()?;
+    let wide_bias = bias.map(|bias| widened(bias)).transpose()?;
+    let extras = ConvExtras {
+        bias: wide_bias.as_ref().map(RawTensor::view).transpose()?,
+        norm: norm.as_ref().map(|norm| norm.view()).transpose()?,
+        residual: residual.as_ref().map(RawTensor::view).transpose()?,
+        relu: after.relu,
+        keeps_weight: !weight.needs_grad() && !weight.dtype().is_half(),
+        order: None,
+    };
+    let result = form.lower(run(&convolution, direction, &images, &filters, &extras)?)?;
 
     let inputs: &[&Var] = match bias {
         Some(bias) => &[x, weight, bias],
@@ -48,6 +124,8 @@ pub fn convolve(
     };
     Ok(Var::record(result, inputs, |_| {
         let has_bias = bias.is_some();
+        // A gradient meets its tensor in elementwise rules, which are fastest when both lie alike.
+        let order = Some(ChannelOrder::of(images.layout()));
         let (filters, images) =
             (x.needs_grad().then_some(filters), weight.needs_grad().then_some(images));
         move |gradient, inputs| {
@@ -61,8 +139,10 @@ pub fn convolve(
             }
             if let Some(filters) = &filters {
                 let back = if direction == Forward { Transposed } else { Forward };
-                inputs
-                    .add(0, |_| form.lower(run(&convolution, back, &gradient, filters, None)?))?;
+                let extras = ConvExtras { order, ..ConvExtras::default() };
+                inputs.add(0, |_| {
+                    form.lower(run(&convolution, back, &gradient, filters, &extras)?)
+                })?;
             }
             if has_bias {
                 inputs.add(2, |sizes| gradient.sum_to(&[sizes[0], 1, 1])?.reshape(sizes))?;
@@ -163,12 +243,11 @@ fn run(
     direction: ConvDirection,
     images: &RawTensor,
     filters: &RawTensor,
-    bias: Option<&RawTensor>,
+    extras: &ConvExtras<'_>,
 ) -> Result<RawTensor> {
-    let (x, weight, bias) = (widened(images)?, widened(filters)?, bias.map(widened).transpose()?);
-    let bias = bias.as_ref().map(RawTensor::view).transpose()?;
+    let (x, weight) = (widened(images)?, widened(filters)?);
     let (buffer, layout) =
-        x.device().convolve(convolution, direction, x.view()?, weight.view()?, bias)?;
+        x.device().convolve(convolution, direction, x.view()?, weight.view()?, extras)?;
     narrowed(RawTensor::new(buffer, layout), images.dtype())
 }
 

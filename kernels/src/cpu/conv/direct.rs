@@ -1,104 +1,118 @@
 //! Any convolution, as a matrix product whose left side is read from the staged images in place.
 
-use std::ops::Range;
-
+use super::copy::Planes;
 use super::gradient::{Gradient, Share};
-use super::images::{Staged, pitch};
+use super::images::pitch;
+use super::kept::{Form, Packing};
 use super::pass::Pass;
 use super::tasks::{self, product};
 use crate::Result;
 use crate::cpu::block::Scratch;
 use crate::cpu::matmul::{Accumulator, Gathered, Matrix, MatrixMut, Packed, Start};
+use crate::cpu::working::Working;
 use crate::traits::blocks::{Blocks, Cut};
 
 /// The elements of a block's sources and results together, which share the cache with weights.
 const BLOCK: usize = 32 * 1024;
 /// With no more results than this, each weight is packed only as it is used, and stays in the cache.
 const FEW: usize = 256;
-/// The terms of each sum that are then packed at once.
-const TERMS: usize = 320;
+/// The most terms of each sum that are packed in one piece.
+const TERMS: usize = 480;
 
-pub fn convolve<T: Accumulator>(pass: &Pass<'_, T>) -> Result<()> {
+pub fn convolve<T: Working>(pass: &Pass<'_, T>) -> Result<()> {
     let (geometry, lines) = (&pass.geometry, &pass.geometry.lines);
-    let (sources, few) = (0..geometry.sources, product(geometry.results()) <= FEW);
-    let widest = if few { (geometry.targets / 2).clamp(32, 128) } else { 256 };
-    let chunks = Cut::new(geometry.targets, widest, 32);
-    let pixels = (BLOCK / (sources.len() * geometry.spread() + chunks.size)).clamp(96, 1024);
+    let (depth, few) = (geometry.sources * geometry.taps(), product(geometry.results()) <= FEW);
+    let chunks = Cut::new(geometry.targets, (64 * 1024 / depth.max(1)).clamp(64, 256), 64);
+    let pixels = (BLOCK / (geometry.sources * geometry.spread() + chunks.size)).clamp(96, 1024);
     let blocks = Blocks::new(geometry.results(), if few { FEW } else { pixels });
 
-    let weights = product([sources.len(), geometry.taps(), chunks.size]);
-    let pack =
-        |[group, chunk]: [usize; 2]| pass.pack_weights(group, &sources, &chunks.piece(chunk));
-    let to_pack = [if few { 0 } else { geometry.groups }, chunks.count()];
-    let packed = tasks::collect(to_pack, weights.saturating_mul(8), &pack)?;
+    let parts = Cut::new(geometry.sources, TERMS / geometry.taps().max(1), 1);
+    let pack = |[group, chunk]: [usize; 2]| {
+        let pack = |part| pass.pack_weights(group, &parts.piece(part), &chunks.piece(chunk));
+        (0..parts.count().max(1)).map(pack).collect()
+    };
+    let weights = depth.saturating_mul(chunks.size);
+    let packing = Packing {
+        form: Form::Direct,
+        counts: [geometry.groups, chunks.count()],
+        len: weights,
+        pack: &pack,
+    };
+    let packed = match packing.kept(&pass.kept, false)? {
+        None if !few => Some(packing.fresh()?),
+        kept => kept,
+    };
 
-    let work = |[block, group, chunk]: [usize; 3]| {
-        let (block, targets) = (blocks.block(block), chunks.piece(chunk));
-        let (from, to) =
-            (geometry.source_channels(group, &sources), geometry.target_channels(group, &targets));
-        let staged = pass.images.stage(lines, &block, from, pitch(sources.len()))?;
-        let weights = packed.get(group * chunks.count() + chunk);
-        // SAFETY: each task has its own block and channels.
-        if let Some(out) = unsafe { pass.target.pixels(lines, &block, to.clone()) } {
-            return multiply(pass, &staged, group, &targets, weights, out);
+    let is_pointwise = pass.is_pointwise() && pass.images.has_channels_last();
+    let shares = tasks::shares(blocks.count() * geometry.groups, chunks.count());
+    let work = |[block, group, share]: [usize; 3]| {
+        let (block, taps) = (blocks.block(block), geometry.taps());
+        let sources = geometry.source_channels(group, &(0..geometry.sources));
+        let in_place = if is_pointwise { pass.images.pixels(&block, &sources)? } else { None };
+        let staged = match in_place {
+            Some(_) => None,
+            None => {
+                let staged = pass.images.stage(lines, &block, sources, pitch(geometry.sources))?;
+                Some((staged.windows()?, staged.terms(geometry.sources)?, staged.elements))
+            }
+        };
+        for chunk in shares.piece(share) {
+            let targets = chunks.piece(chunk);
+            let channels = geometry.target_channels(group, &targets);
+            let multiply = |mut out: MatrixMut<'_, T>| {
+                let mut start = pass.start(&channels);
+                for index in 0..parts.count().max(1) {
+                    let (part, fresh) = (parts.piece(index), &mut None);
+                    let weights = match &packed {
+                        Some(all) => &all[group * chunks.count() + chunk][index],
+                        None => fresh.insert(pass.pack_weights(group, &part, &targets)?),
+                    };
+                    let (rows, terms) = (0..block.pixels(), part.start * taps..part.end * taps);
+                    let out = out.block(rows.clone(), 0..targets.len());
+                    if let Some((windows, all, elements)) = &staged {
+                        let left = Gathered::new(elements, windows, &all[terms]);
+                        weights.multiply_gathered(left, out, start)?;
+                    } else if let Some(pixels) = in_place {
+                        weights.multiply(pixels.block(rows, terms), out, start)?;
+                    }
+                    start = Start::Existing;
+                }
+                Ok(())
+            };
+            // SAFETY: each task has its own block and channels.
+            unsafe {
+                if let Some(out) = pass.target.pixels(lines, &block, channels.clone()) {
+                    multiply(out)?;
+                } else {
+                    let (pixel, sizes) = (pitch(targets.len()), [block.pixels(), targets.len()]);
+                    let mut results = Scratch::new(block.pixels() * pixel)?;
+                    multiply(MatrixMut::new(&mut results, sizes, pixel))?;
+                    pass.target.write(
+                        lines,
+                        &block,
+                        channels.clone(),
+                        &results,
+                        block.strides(pixel),
+                    );
+                }
+                pass.target.finish(&block, channels);
+            }
         }
-        let (pixel, sizes) = (pitch(targets.len()), [block.pixels(), targets.len()]);
-        let mut results = Scratch::new(block.pixels() * pixel)?;
-        multiply(
-            pass,
-            &staged,
-            group,
-            &targets,
-            weights,
-            MatrixMut::new(&mut results, sizes, pixel),
-        )?;
-        // SAFETY: as above.
-        unsafe { pass.target.write(lines, &block, to, &results, block.strides(pixel)) };
         Ok(())
     };
-    let cost = blocks.pixels().saturating_mul(weights + 16 * chunks.size);
-    tasks::for_each([blocks.count(), geometry.groups, chunks.count()], cost, &work)
-}
-
-/// Multiplies the staged windows by the weights of some of a group's targets, which it packs piece
-/// by piece unless they come `packed`.
-fn multiply<T: Accumulator>(
-    pass: &Pass<'_, T>,
-    staged: &Staged<T>,
-    group: usize,
-    targets: &Range<usize>,
-    packed: Option<&Packed<T>>,
-    mut out: MatrixMut<'_, T>,
-) -> Result<()> {
-    let (sources, taps) = (pass.geometry.sources, pass.geometry.taps());
-    let (windows, terms) = (staged.windows()?, staged.terms(sources)?);
-    let mut start = pass.start(&pass.geometry.target_channels(group, targets));
-    if let Some(weights) = packed {
-        return weights.multiply_gathered(
-            Gathered::new(&staged.elements, &windows, &terms),
-            out,
-            start,
-        );
-    }
-    let parts = Cut::new(sources, TERMS / taps.max(1), 1);
-    for part in (0..parts.count().max(1)).map(|part| parts.piece(part)) {
-        let left =
-            Gathered::new(&staged.elements, &windows, &terms[part.start * taps..part.end * taps]);
-        let out = out.block(0..windows.len(), 0..targets.len());
-        pass.pack_weights(group, &part, targets)?.multiply_gathered(left, out, start)?;
-        start = Start::Existing;
-    }
-    Ok(())
+    let cost = product([blocks.pixels(), weights + 16 * chunks.size, shares.size]);
+    tasks::for_each([blocks.count(), geometry.groups, shares.count()], cost, &work)
 }
 
 pub fn weight_gradient<T: Accumulator>(gradient: &Gradient<'_, T>, out: &mut [T]) -> Result<()> {
     let (geometry, lines) = (&gradient.geometry, &gradient.geometry.lines);
-    let pixels = (BLOCK / (geometry.sources + geometry.targets)).clamp(TERMS, 1024);
+    let pixels = (BLOCK / (geometry.sources + geometry.targets)).clamp(320, 1024);
     let blocks = Blocks::new(geometry.results(), pixels);
     let most = [(1152 / geometry.taps()).clamp(1, 256), 128];
-    gradient.compute(out, &blocks, most, &|share: &Share, sums| {
+    gradient.compute(out, &blocks, most, &|share: &Share, out| {
         let (sources, targets) = (share.sources.len(), share.targets.len());
-        let mut start = Start::Zero;
+        // Neighbouring rows of a tile are neighbouring channels, and so share their cache lines.
+        let (mut sums, mut start) = (Scratch::new(out.len())?, Start::Zero);
         for block in share.blocks.clone().map(|block| blocks.block(block)) {
             let upstream = match gradient.upstream.pixels(&block, &share.targets)? {
                 Some(upstream) => Packed::new(upstream)?,
@@ -109,15 +123,19 @@ pub fn weight_gradient<T: Accumulator>(gradient: &Gradient<'_, T>, out: &mut [T]
             };
             let staged =
                 gradient.input.stage(lines, &block, share.sources.clone(), pitch(sources))?;
-            let (windows, terms) = (staged.windows()?, staged.terms(sources)?);
+            let (windows, terms) = (staged.windows()?, staged.terms_by_tap(sources)?);
             let left = Gathered::new(&staged.elements, &terms, &windows);
             upstream.multiply_gathered(
                 left,
-                MatrixMut::dense(sums, terms.len(), targets),
+                MatrixMut::dense(&mut sums, terms.len(), targets),
                 start,
             )?;
             start = Start::Existing;
         }
+        let (taps, row) = (geometry.taps(), targets as isize);
+        let (counts, strides) = ([sources, taps, targets], [row, sources as isize * row, 1]);
+        Planes { data: &sums, offset: 0, counts, strides }
+            .copy(MatrixMut::dense(out, sources, taps * targets), targets);
         Ok(())
     })
 }

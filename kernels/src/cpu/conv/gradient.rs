@@ -6,10 +6,10 @@ use super::images::{Images, Staged};
 use super::line::Line;
 use super::pass::Geometry;
 use super::tasks::{self, product};
-use crate::Result;
 use crate::cpu::block::Scratch;
 use crate::cpu::matmul::{Accumulator, Matrix, MatrixMut};
 use crate::traits::blocks::{Block, Blocks, Cut};
+use crate::{Result, View};
 
 /// The tasks to aim for. Each keeps sums of its own, so more would cost memory and time to add up.
 const TASKS: usize = 16;
@@ -30,7 +30,11 @@ pub struct Share {
 /// Writes a share's sums: a row for each tap of each source, and a column for each target.
 pub type Summation<'a, T> = dyn Fn(&Share, &mut [T]) -> Result<()> + Sync + 'a;
 
-impl<T: Accumulator> Gradient<'_, T> {
+impl<'a, T: Accumulator> Gradient<'a, T> {
+    pub fn new(geometry: Geometry, input: View<'a>, upstream: View<'a>) -> Result<Self> {
+        Ok(Self { geometry, input: Images::new(input)?, upstream: Images::new(upstream)? })
+    }
+
     /// Copies some channels of a block of the upstream gradient.
     pub fn stage_upstream(
         &self,

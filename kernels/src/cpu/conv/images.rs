@@ -1,12 +1,14 @@
-//! Moving blocks of images to and from the form that every method works in: channels last, with
-//! the padding written out.
+//! Reading images, and copying blocks of them so that the channels lie last and the padding is
+//! written out.
 
 use std::ops::Range;
 
+use super::copy::Planes;
 use super::line::{Line, Reach};
 use super::tasks::product;
 use crate::cpu::block::Scratch;
 use crate::cpu::matmul::{Accumulator, Matrix, MatrixMut};
+use crate::traits::ChannelOrder;
 use crate::traits::blocks::Block;
 use crate::{Layout, Result, View};
 
@@ -20,6 +22,36 @@ pub struct Images<'a, T> {
 impl<'a, T: Accumulator> Images<'a, T> {
     pub fn new(view: View<'a>) -> Result<Self> {
         Ok(Self { data: view.buffer().host()?, layout: view.layout() })
+    }
+
+    pub fn data(&self) -> &'a [T] {
+        self.data
+    }
+
+    pub fn strides(&self) -> &'a [isize] {
+        self.layout.strides()
+    }
+
+    /// The height and the width.
+    pub fn plane(&self) -> [usize; 2] {
+        [self.layout.sizes()[2], self.layout.sizes()[3]]
+    }
+
+    pub fn has_channels_last(&self) -> bool {
+        ChannelOrder::of(self.layout) == ChannelOrder::Last
+    }
+
+    /// Where an element is in [`data`](Self::data).
+    #[inline]
+    pub fn offset(&self, index: [usize; 4]) -> usize {
+        let by = |axis: usize| index[axis] as isize * self.strides()[axis];
+        self.layout.offset().wrapping_add_signed(by(0) + by(1) + by(2) + by(3))
+    }
+
+    /// Some channels of an image, if its pixels are evenly spaced: a row for each channel.
+    pub fn planes(&self, image: usize, channels: &Range<usize>) -> Result<Option<Matrix<'a, T>>> {
+        let part = self.layout.select(0, image)?.narrow(0, channels.start, channels.len())?;
+        as_matrix(self.data, &part, [channels.len(), product(self.plane())])
     }
 
     /// Some channels of a block of these images, if its pixels are evenly spaced: a row for each.
@@ -59,25 +91,38 @@ impl<'a, T: Accumulator> Images<'a, T> {
         for (slot, image) in block.images.clone().enumerate().filter(|_| !channels.is_empty()) {
             for (column, columns) in inside(1) {
                 for (top, rows) in inside(0) {
-                    // Rows that follow each other on both sides are copied as one.
                     let row_stride = strides[2].wrapping_mul(reach[0].spacing as isize);
+                    let first = self.offset([image, channels.start, top, column]);
+                    let to = &mut elements
+                        [((slot * height + rows.start) * width + columns.start) * pitch..];
+                    if strides[1] == 1 || channels.len() == 1 {
+                        // Pixels that follow each other on both sides are copied as one.
+                        let (run, count) = match channels.len() {
+                            len if len == pitch && pixel_stride == len as isize => {
+                                (columns.len() * len, 1)
+                            }
+                            len => (len, columns.len()),
+                        };
+                        let (counts, strides) =
+                            ([rows.len(), count, run], [row_stride, pixel_stride, 1]);
+                        let to =
+                            MatrixMut::new(to, [rows.len(), columns.len() * pitch], width * pitch);
+                        Planes { data: self.data, offset: first, counts, strides }.copy(to, pitch);
+                        continue;
+                    }
+                    // So are rows.
                     let joined = columns.len() == width
                         && row_stride == pixel_stride.wrapping_mul(width as isize);
                     let at_once = if joined { rows.len() } else { 1 };
-                    for (row, place) in rows.enumerate().step_by(at_once) {
-                        let index = [image, channels.start, top + row * reach[0].spacing, column];
-                        let offset =
-                            index.iter().zip(strides).map(|(&i, stride)| i as isize * stride).sum();
+                    for row in (0..rows.len()).step_by(at_once) {
+                        let offset = first.wrapping_add_signed(row as isize * row_stride);
                         let sizes = [at_once * columns.len(), channels.len()];
-                        let from = Matrix::new(
-                            self.data,
-                            self.layout.offset().wrapping_add_signed(offset),
-                            sizes,
-                            [pixel_stride, strides[1]],
+                        let from =
+                            Matrix::new(self.data, offset, sizes, [pixel_stride, strides[1]]);
+                        T::copy_matrix(
+                            from,
+                            MatrixMut::new(&mut to[row * width * pitch..], sizes, pitch),
                         );
-                        let to = &mut elements
-                            [((slot * height + place) * width + columns.start) * pitch..];
-                        T::copy_matrix(from, MatrixMut::new(to, sizes, pitch));
                     }
                 }
             }
@@ -101,7 +146,7 @@ pub fn as_matrix<'a, T: Copy>(
 
 /// The elements to a pixel that keep its neighbours out of its own sets of the cache.
 pub fn pitch(channels: usize) -> usize {
-    if channels.is_multiple_of(128) { channels + 16 } else { channels }
+    if channels.is_multiple_of(64) { channels + 16 } else { channels }
 }
 
 /// The sources of a block of results.
@@ -129,11 +174,19 @@ impl<T> Staged<T> {
 
     /// Where each tap of each of `channels` lies in a window, in the order of a weight's elements.
     pub fn terms(&self, channels: usize) -> Result<Offsets> {
+        let [down, across] = self.tap_strides();
+        grid([channels, self.taps[0], self.taps[1]], [1, down, across])
+    }
+
+    /// [`terms`](Self::terms) in the order of memory: each channel of each tap.
+    pub fn terms_by_tap(&self, channels: usize) -> Result<Offsets> {
+        let [down, across] = self.tap_strides();
+        grid([self.taps[0], self.taps[1], channels], [down, across, 1])
+    }
+
+    fn tap_strides(&self) -> [usize; 2] {
         let ([_, row, column], [down, across]) = (self.strides(), self.reach);
-        grid(
-            [channels, self.taps[0], self.taps[1]],
-            [1, row * down.tap_step, column * across.tap_step],
-        )
+        [row * down.tap_step, column * across.tap_step]
     }
 }
 
@@ -156,90 +209,4 @@ pub fn grid(counts: [usize; 3], strides: [usize; 3]) -> Result<Offsets> {
         }
     }
     Ok(offsets)
-}
-
-/// The batch of images that tasks write their blocks to.
-pub struct Target<'a, T> {
-    /// A row for each channel of each image or, with the channels last, for each pixel.
-    matrix: MatrixMut<'a, T>,
-    sizes: [usize; 4],
-    channels_last: bool,
-}
-
-impl<'a, T: Accumulator> Target<'a, T> {
-    pub fn new(data: &'a mut [T], sizes: [usize; 4], channels_last: bool) -> Self {
-        let columns = if channels_last { sizes[1] } else { sizes[2] * sizes[3] };
-        let rows = data.len() / columns;
-        Self { matrix: MatrixMut::dense(data, rows, columns), sizes, channels_last }
-    }
-
-    /// Some channels of a block, if each of its pixels is a row of one matrix.
-    ///
-    /// # Safety
-    /// Nothing else may use them while the result lives.
-    pub unsafe fn pixels(
-        &self,
-        [down, across]: &[Line; 2],
-        block: &Block,
-        channels: Range<usize>,
-    ) -> Option<MatrixMut<'_, T>> {
-        let first = block.first_pixel(self.sizes[2], self.sizes[3]);
-        let in_order = self.channels_last && down.result_step == 1 && across.result_step == 1;
-        // SAFETY: the caller's promise.
-        in_order.then(|| unsafe { self.matrix.share(first..first + block.pixels(), channels) })
-    }
-
-    /// Writes some channels of a block. In `results`, its images, rows and columns are `strides` apart.
-    ///
-    /// # Safety
-    /// No other thread may be writing these channels anywhere between the block's corners.
-    pub unsafe fn write(
-        &self,
-        lines: &[Line; 2],
-        block: &Block,
-        channels: Range<usize>,
-        results: &[T],
-        strides: [usize; 3],
-    ) {
-        let ([_, depth, height, width], [down, across]) = (self.sizes, lines);
-        let (columns, step) = (block.columns.len(), across.result_step);
-        let joined = columns == width
-            && down.result_step == 1
-            && step == 1
-            && strides[1] == columns * strides[2];
-        let at_once = if joined { block.rows.len() } else { 1 };
-        let count = at_once * columns;
-        for (slot, image) in block.images.clone().enumerate() {
-            for (place, row) in block.rows.clone().enumerate().step_by(at_once) {
-                let offset = slot * strides[0] + place * strides[1];
-                let from =
-                    Matrix::new(results, offset, [count, channels.len()], [strides[2] as isize, 1]);
-                let first = (down.first_result + row * down.result_step) * width
-                    + across.first_result
-                    + block.columns.start * step;
-                let pixels = first..first + (count - 1) * step + 1;
-                let shifted = |range: &Range<usize>, by: usize| range.start + by..range.end + by;
-                if self.channels_last {
-                    // SAFETY: the caller's promise.
-                    let to = unsafe {
-                        self.matrix
-                            .share(shifted(&pixels, image * height * width), channels.clone())
-                    };
-                    T::copy_matrix(from, to.step_rows(step));
-                    continue;
-                }
-                // SAFETY: the caller's promise.
-                let mut to =
-                    unsafe { self.matrix.share(shifted(&channels, image * depth), pixels) };
-                if step == 1 {
-                    T::copy_matrix(from.transposed(), to);
-                    continue;
-                }
-                for channel in 0..channels.len() {
-                    let to = to.row(channel).iter_mut().step_by(step);
-                    to.enumerate().for_each(|(pixel, to)| *to = from.at(pixel, channel));
-                }
-            }
-        }
-    }
 }

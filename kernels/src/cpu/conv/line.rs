@@ -69,6 +69,28 @@ impl Line {
         })
     }
 
+    /// Whether it is [`identity`](Self::identity) on a source of `size`.
+    pub fn is_identity(&self, size: usize) -> bool {
+        (self.count, self.taps, self.origin, self.step, self.result_step) == (size, 1, 0, 1, 1)
+    }
+
+    /// The source that a tap of a result reads, which must not be padding.
+    #[inline]
+    pub fn source(&self, result: usize, tap: usize) -> usize {
+        (result * self.step + tap * self.gap).wrapping_add_signed(self.origin)
+    }
+
+    /// The taps of a result that lie in a source of `size`.
+    pub fn taps_inside(&self, result: usize, size: usize) -> Range<usize> {
+        inside(self.origin + (result * self.step) as isize, self.gap.max(1), self.taps, size)
+    }
+
+    /// Those of some results for which a tap lies in a source of `size`.
+    pub fn readers(&self, tap: usize, results: &Range<usize>, size: usize) -> Range<usize> {
+        let all = inside(self.origin + (tap * self.gap) as isize, self.step, results.end, size);
+        all.start.max(results.start)..all.end
+    }
+
     /// The sources that some results read, laid out as compactly as their spacing allows.
     pub fn reach(&self, results: &Range<usize>) -> Reach {
         let (count, start) = (results.len(), self.origin + (results.start * self.step) as isize);
@@ -95,6 +117,12 @@ impl Line {
             }
         }
     }
+}
+
+/// Which of `count` positions, `step` apart from `start`, lie in `0..size`.
+pub fn inside(start: isize, step: usize, count: usize, size: usize) -> Range<usize> {
+    let before = |end: isize| ((end - start).max(0) as usize).div_ceil(step).min(count);
+    before(0)..before(size as isize)
 }
 
 /// A copy of some sources along an axis: one run of neighbours or, if they lie far apart, a run for
@@ -135,10 +163,8 @@ impl Reach {
     pub fn inside(&self, size: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
         (0..self.runs).filter_map(move |run| {
             let start = self.start + (run * self.run_gap) as isize;
-            let before = |end: isize| {
-                ((end - start).max(0) as usize).div_ceil(self.spacing).min(self.run_len)
-            };
-            let (first, end, place) = (before(0), before(size as isize), run * self.run_len);
+            let Range { start: first, end } = inside(start, self.spacing, self.run_len, size);
+            let place = run * self.run_len;
             (first < end).then(|| {
                 ((start + (first * self.spacing) as isize) as usize, place + first..place + end)
             })

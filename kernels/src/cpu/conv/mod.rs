@@ -1,59 +1,75 @@
-//! Convolutions on the CPU.
+//! Convolutions on the CPU. No matrix of patches is ever built.
 //!
-//! A task copies the sources of a block of results so that their channels lie last, computes with
-//! vectors across the channels, and copies the results out. The copies stay in the cache, and make
-//! every method independent of strides and padding. No matrix of patches is ever built.
+//! | Method | For | Its vectors run |
+//! |---|---|---|
+//! | [`depthwise`] | One channel to a group | Along whichever axis lies last, in place |
+//! | [`planar`] | Groups with few results | Along padded copies of the planes |
+//! | [`pointwise`] | Kernels of 1 by 1, with the channels first | Along the planes, in place |
+//! | [`winograd`] | Kernels of 3 by 3 at stride 1 | Across the channels of transformed tiles |
+//! | [`direct`] | The rest, and all of `f64` | Across the channels of a padded copy |
+//!
+//! A task copies only the sources of one block of results. The copies stay in the cache, and make a
+//! method independent of strides and padding.
 
+mod copy;
 mod depthwise;
 mod direct;
+mod finish;
 mod gradient;
 mod images;
+mod kept;
 mod line;
 mod pass;
+mod planar;
+mod pointwise;
+mod target;
 mod tasks;
 mod transform;
 mod winograd;
 
+use self::finish::Finish;
 use self::gradient::Gradient;
-use self::images::{Images, Target};
+use self::images::Images;
+use self::kept::{Kept, PASSES};
 use self::line::Line;
 use self::pass::{Geometry, Pass};
+use self::target::Target;
 use super::Cpu;
 use super::block::Scratch;
-use super::matmul::Accumulator;
+use super::working::Working;
 use crate::traits::blocks::Blocks;
-use crate::traits::{ConvDirection, ConvKernel, Convolution, MemoryKernel, SliceKernel};
+use crate::traits::{
+    ChannelOrder, ConvDirection, ConvExtras, ConvKernel, Convolution, MemoryKernel, SliceKernel,
+};
 use crate::{Buffer, DType, Layout, Result, View};
 
 impl ConvKernel for Cpu {
-    /// The result has its channels last if `images` has.
     fn convolve(
         &self,
         convolution: &Convolution,
         direction: ConvDirection,
         images: View<'_>,
         weight: View<'_>,
-        bias: Option<View<'_>>,
+        extras: &ConvExtras<'_>,
     ) -> Result<(Buffer, Layout)> {
-        let sizes = convolution.check(direction, images, weight, bias)?;
-        let dense = Layout::dense(&sizes)?;
-        let mut out = self.allocate(images.dtype(), dense.len())?;
+        let sizes = convolution.check(direction, images, weight, extras)?;
+        let order = extras.order.unwrap_or_else(|| result_order(images.layout(), sizes));
+        let layout = order.layout(&sizes)?;
+        let mut out = self.allocate(images.dtype(), layout.len())?;
         if out.is_empty() {
-            return Ok((out, dense));
+            return Ok((out, layout));
         }
-        let channels_last = has_channels_last(images.layout());
-        let bias = bias.map(|bias| self.copy_dense(bias)).transpose()?;
-        let operands = Operands { convolution, direction, images, weight, bias: bias.as_ref() };
+        let bias = extras.bias.map(|bias| self.copy_dense(bias)).transpose()?;
+        let operands =
+            Operands { convolution, direction, images, weight, bias, extras, sizes, order };
         if images.dtype() == DType::F64 {
-            operands.convolve::<f64>(out.host_mut()?, sizes, channels_last, direct::convolve)?;
+            operands.convolve::<f64>(self, out.host_mut()?, |operands, target| {
+                operands.for_each_pass(target, &mut |pass| direct::convolve(&pass))
+            })?;
         } else {
-            operands.convolve(out.host_mut()?, sizes, channels_last, convolve_f32)?;
+            operands.convolve(self, out.host_mut()?, convolve_f32)?;
         }
-        if !channels_last {
-            return Ok((out, dense));
-        }
-        let layout = Layout::dense(&[0, 2, 3, 1].map(|axis| sizes[axis]))?;
-        Ok((out, layout.permute(&[0, 3, 1, 2])?))
+        Ok((out, layout))
     }
 
     fn convolution_weight_gradient(
@@ -65,36 +81,68 @@ impl ConvKernel for Cpu {
         convolution.check_gradient(input, upstream)?;
         let mut out =
             self.allocate(input.dtype(), Layout::dense(&convolution.weight_sizes())?.len())?;
+        let geometry = forward(convolution);
         if out.is_empty() || upstream.layout().is_empty() {
             out.host_bytes_mut()?.fill(0);
         } else if input.dtype() == DType::F64 {
-            weight_gradient::<f64>(
-                convolution,
-                [input, upstream],
+            direct::weight_gradient(
+                &Gradient::<f64>::new(geometry, input, upstream)?,
                 out.host_mut()?,
-                direct::weight_gradient,
             )?;
         } else {
-            let method = if winograd::suits(&forward(convolution)) {
-                winograd::weight_gradient
-            } else {
-                direct::weight_gradient
-            };
-            weight_gradient(convolution, [input, upstream], out.host_mut()?, method)?;
+            weight_gradient_f32(&Gradient::new(geometry, input, upstream)?, out.host_mut()?)?;
         }
         Ok(out)
     }
 }
 
-/// A way to run a pass.
-type Method<T> = fn(&Pass<'_, T>) -> Result<()>;
-
-fn convolve_f32(pass: &Pass<'_, f32>) -> Result<()> {
-    if winograd::suits(&pass.geometry) { winograd::convolve(pass) } else { direct::convolve(pass) }
+/// A result keeps the order of its source, so that a network does not mix the two. But the layer
+/// that turns a few colours into many channels puts them last, which is faster for all that follows.
+fn result_order(images: &Layout, [_, channels, rows, _]: [usize; 4]) -> ChannelOrder {
+    let first_layer = images.sizes()[1] <= 4 && channels >= 16 && rows > 1;
+    if first_layer { ChannelOrder::Last } else { ChannelOrder::of(images) }
 }
 
-fn has_channels_last(images: &Layout) -> bool {
-    !images.is_contiguous() && images.sizes()[1] > 1 && images.strides()[1] == 1
+fn convolve_f32(operands: &Operands<'_>, target: &Target<'_, f32>) -> Result<()> {
+    let lines = [0, 1].map(|axis| Vec::from_iter(operands.lines(axis).take(planar::STEP + 1)));
+    let images = Images::<f32>::new(operands.images)?;
+    let geometry = operands.geometry([lines[0][0], lines[1][0]]);
+    let last = [images.has_channels_last(), target.has_channels_last()];
+    if last == [true; 2] && depthwise::suits_channels(&geometry) {
+        return operands.for_each_pass(target, &mut |pass| depthwise::across_channels(&pass));
+    }
+    if !last[1] && depthwise::suits_planes(&geometry, &images) {
+        return operands.for_each_pass(target, &mut |pass| depthwise::along_planes(&pass));
+    }
+    if let Some(plan) = planar::Plan::new(&geometry, [&lines[0], &lines[1]], last.contains(&true)) {
+        let mut passes = Vec::new();
+        operands.for_each_pass(target, &mut |pass| {
+            passes.push(pass);
+            Ok(())
+        })?;
+        return planar::convolve(&plan, &passes, lines[1].len());
+    }
+    operands.for_each_dense_pass(target, &|pass| match () {
+        _ if pointwise::try_convolve(pass)? => Ok(()),
+        _ if winograd::suits(&pass.geometry, pass.kept.is_some()) => winograd::convolve(pass),
+        _ => direct::convolve(pass),
+    })
+}
+
+fn weight_gradient_f32(gradient: &Gradient<'_, f32>, out: &mut [f32]) -> Result<()> {
+    let (geometry, [down, across]) = (&gradient.geometry, gradient.geometry.lines);
+    let last = [gradient.input.has_channels_last(), gradient.upstream.has_channels_last()];
+    if last == [true; 2] && depthwise::suits_channels(geometry) {
+        depthwise::weight_gradient(gradient, out)
+    } else if let Some(plan) =
+        planar::Plan::new(geometry, [&[down], &[across]], last.contains(&true))
+    {
+        planar::weight_gradient(&plan, gradient, out)
+    } else if winograd::suits(geometry, false) {
+        winograd::weight_gradient(gradient, out)
+    } else {
+        direct::weight_gradient(gradient, out)
+    }
 }
 
 fn forward(convolution: &Convolution) -> Geometry {
@@ -113,27 +161,96 @@ struct Operands<'a> {
     direction: ConvDirection,
     images: View<'a>,
     weight: View<'a>,
-    bias: Option<&'a Buffer>,
+    bias: Option<Buffer>,
+    extras: &'a ConvExtras<'a>,
+    /// The result's.
+    sizes: [usize; 4],
+    order: ChannelOrder,
 }
 
 impl Operands<'_> {
-    fn convolve<T: Accumulator>(
+    fn convolve<T: Working>(
         &self,
+        cpu: &Cpu,
         out: &mut [T],
-        sizes: [usize; 4],
-        channels_last: bool,
-        method: Method<T>,
+        method: fn(&Operands<'_>, &Target<'_, T>) -> Result<()>,
     ) -> Result<()> {
+        let finish = Finish::new(cpu, self.extras, &self.order.layout(&self.sizes)?)?;
+        // A block of a transposed convolution's pass is not a block of the result.
+        let (during, after) = match self.direction {
+            ConvDirection::Forward => (finish.as_ref(), None),
+            ConvDirection::Transposed => (None, finish.as_ref()),
+        };
+        method(self, &Target::new(out, self.sizes, self.order, during))?;
+        if after.is_none() {
+            return Ok(());
+        }
         let ([images, channels, rows, columns], target) =
-            (sizes, Target::new(out, sizes, channels_last));
+            (self.sizes, Target::new(out, self.sizes, self.order, after));
+        let blocks = Blocks::new([images, rows, columns], 256);
+        tasks::for_each([blocks.count()], 8 * channels * blocks.pixels(), &|[block]| {
+            // SAFETY: each task has its own block.
+            unsafe { target.finish(&blocks.block(block), 0..channels) };
+            Ok(())
+        })
+    }
+
+    /// The lines of an axis. There is a pass for each pair of one down and one across.
+    fn lines(&self, axis: usize) -> impl Iterator<Item = Line> + use<> {
+        let (axis, forward) =
+            (&self.convolution.axes[axis], self.direction == ConvDirection::Forward);
+        let transposed = (!forward).then(|| Line::transposed(axis));
+        forward.then(|| Line::forward(axis)).into_iter().chain(transposed.into_iter().flatten())
+    }
+
+    fn geometry(&self, lines: [Line; 2]) -> Geometry {
+        let whole @ Geometry { sources, targets, .. } = forward(self.convolution);
+        match self.direction {
+            ConvDirection::Forward => whole,
+            ConvDirection::Transposed => {
+                Geometry { sources: targets, targets: sources, lines, ..whole }
+            }
+        }
+    }
+
+    fn for_each_pass<'p, T: Working>(
+        &'p self,
+        target: &'p Target<'p, T>,
+        method: &mut dyn FnMut(Pass<'p, T>) -> Result<()>,
+    ) -> Result<()> {
+        let (images, weight) = (Images::new(self.images)?, self.weight.buffer().host()?);
+        let bias = self.bias.as_ref().map(Buffer::host).transpose()?;
+        let counts = [0, 1].map(|axis| self.lines(axis).take(PASSES + 1).count());
+        let kept = (self.extras.keeps_weight && counts[0] * counts[1] <= PASSES)
+            .then(|| Kept::of(self.weight, self.convolution, self.direction, counts))
+            .transpose()?;
+        for (i, down) in self.lines(0).enumerate() {
+            for (j, across) in self.lines(1).enumerate() {
+                let geometry = self.geometry([down, across]);
+                let (weight_layout, kept) = (self.weight_layout(&geometry)?, kept.clone());
+                let kept = kept.map(|kept| (kept, i * counts[1] + j));
+                method(Pass { geometry, images, weight, weight_layout, bias, target, kept })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// [`for_each_pass`](Self::for_each_pass) for a method whose results have their channels last.
+    fn for_each_dense_pass(
+        &self,
+        target: &Target<'_, f32>,
+        method: &dyn Fn(&Pass<'_, f32>) -> Result<()>,
+    ) -> Result<()> {
+        let [images, channels, rows, columns] = self.sizes;
         let interleaves =
             self.direction == ConvDirection::Transposed && self.convolution.axes[1].stride > 1;
-        if channels_last || !interleaves || channels < 8 {
-            return self.run_passes(&target, method);
+        if target.has_channels_last() || !interleaves || channels < 8 {
+            return self.for_each_pass(target, &mut |pass| method(&pass));
         }
         // Passes that write every other column can use vectors only with the channels last.
-        let mut results = Scratch::new(tasks::product(sizes))?;
-        self.run_passes(&Target::new(&mut results, sizes, true), method)?;
+        let mut results = Scratch::new(tasks::product(self.sizes))?;
+        let between = Target::new(&mut results, self.sizes, ChannelOrder::Last, None);
+        self.for_each_pass(&between, &mut |pass| method(&pass))?;
         let (blocks, lines) =
             (Blocks::new([images, rows, columns], 256), [rows, columns].map(Line::identity));
         tasks::for_each([blocks.count()], 8 * channels * blocks.pixels(), &|[block]| {
@@ -143,32 +260,6 @@ impl Operands<'_> {
             unsafe { target.write(&lines, &block, 0..channels, results, block.strides(channels)) };
             Ok(())
         })
-    }
-
-    /// Runs each pass of the convolution, with `method` unless it is depthwise.
-    fn run_passes<T: Accumulator>(&self, target: &Target<'_, T>, method: Method<T>) -> Result<()> {
-        let (convolution, whole) = (self.convolution, forward(self.convolution));
-        let method = if convolution.is_depthwise() { depthwise::convolve } else { method };
-        let (images, weight) = (Images::new(self.images)?, self.weight.buffer().host()?);
-        let bias = self.bias.map(Buffer::host).transpose()?;
-        let run = |geometry: Geometry| {
-            let weight_layout = self.weight_layout(&geometry)?;
-            method(&Pass { geometry, images, weight, weight_layout, bias, target })
-        };
-        if self.direction == ConvDirection::Forward {
-            return run(whole);
-        }
-        for down in Line::transposed(&convolution.axes[0]) {
-            for across in Line::transposed(&convolution.axes[1]) {
-                run(Geometry {
-                    sources: whole.targets,
-                    targets: whole.sources,
-                    lines: [down, across],
-                    ..whole
-                })?;
-            }
-        }
-        Ok(())
     }
 
     /// The part of the weight that a pass uses, as [`Pass::weight_layout`] orders it.
@@ -195,21 +286,4 @@ impl Operands<'_> {
             layout.offset().wrapping_add_signed(first),
         )
     }
-}
-
-fn weight_gradient<T: Accumulator>(
-    convolution: &Convolution,
-    [input, upstream]: [View<'_>; 2],
-    out: &mut [T],
-    method: fn(&Gradient<'_, T>, &mut [T]) -> Result<()>,
-) -> Result<()> {
-    let method = if convolution.is_depthwise() { depthwise::weight_gradient } else { method };
-    method(
-        &Gradient {
-            geometry: forward(convolution),
-            input: Images::new(input)?,
-            upstream: Images::new(upstream)?,
-        },
-        out,
-    )
 }

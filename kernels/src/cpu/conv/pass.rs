@@ -1,9 +1,12 @@
 //! The operands of a pass over the images, as each method takes them.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::images::{Images, Target, as_matrix};
+use super::images::{Images, as_matrix};
+use super::kept::Kept;
 use super::line::Line;
+use super::target::Target;
 use crate::cpu::block::Scratch;
 use crate::cpu::matmul::{Accumulator, Matrix, MatrixMut, Packed, Start};
 use crate::{Layout, Result};
@@ -55,16 +58,24 @@ pub struct Pass<'a, T> {
     pub weight_layout: Layout,
     pub bias: Option<&'a [T]>,
     pub target: &'a Target<'a, T>,
+    /// Where packed weights are kept, if they are, and this pass's place there.
+    pub kept: Option<(Arc<Kept<T>>, usize)>,
 }
 
 impl<T: Accumulator> Pass<'_, T> {
+    /// Whether each result reads just the pixel in its own place.
+    pub fn is_pointwise(&self) -> bool {
+        let ([down, across], [height, width]) = (self.geometry.lines, self.images.plane());
+        down.is_identity(height) && across.is_identity(width)
+    }
+
     /// What the sums of these channels start from.
     pub fn start(&self, channels: &Range<usize>) -> Start<'_, T> {
         self.bias.map_or(Start::Zero, |bias| Start::Bias(&bias[channels.clone()]))
     }
 
     /// Some of a group's weights, if they are evenly spaced: a row for each tap of each source.
-    fn weights_in_place(
+    pub fn weights_in_place(
         &self,
         group: usize,
         sources: &Range<usize>,

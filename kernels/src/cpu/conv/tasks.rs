@@ -1,6 +1,8 @@
-//! Cutting a convolution into tasks. Every cut depends on the sizes alone.
+//! Cutting a convolution into tasks. A cut that affects rounding depends on the sizes alone.
 
 use std::sync::OnceLock;
+
+use fearless_simd::{Simd, SimdBase};
 
 use crate::Result;
 use crate::cpu::parallel;
@@ -32,6 +34,26 @@ pub fn collect<R: Send + Sync>(
         work([i, j]).map(|value| _ = slots[i * counts[1] + j].set(value))
     })?;
     Ok(slots.into_iter().filter_map(OnceLock::into_inner).collect())
+}
+
+/// How to share `chunks` of targets between tasks, when there are `blocks` of sources for them.
+///
+/// Each share prepares the sources again, so there are only enough to keep the threads evenly busy.
+pub fn shares(blocks: usize, chunks: usize) -> Cut {
+    let threads = parallel::threads();
+    let even = |shares: &usize| {
+        let tasks = blocks * shares;
+        tasks >= 4 * threads || tasks.is_multiple_of(threads) && chunks.is_multiple_of(*shares)
+    };
+    Cut::new(chunks, chunks.div_ceil((1..chunks).find(even).unwrap_or(chunks)), 1)
+}
+
+/// The `f32` elements in a vector of the level in use.
+pub fn lanes() -> usize {
+    fn of<S: Simd>(_: S) -> usize {
+        S::f32s::LEN
+    }
+    dispatch!(simd => of(simd))
 }
 
 /// The product of some sizes, or the most that can be counted.

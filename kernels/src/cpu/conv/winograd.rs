@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::gradient::{Gradient, Share};
-use super::images::{Images, Staged};
+use super::images::{Images, Staged, grid};
+use super::kept::{Form, Packing};
 use super::line::Line;
 use super::pass::{Geometry, Pass};
 use super::tasks::{self, product};
@@ -12,7 +13,7 @@ use super::transform::{
 };
 use crate::Result;
 use crate::cpu::block::Scratch;
-use crate::cpu::matmul::{Matrix, MatrixMut, Packed, Start, multiply};
+use crate::cpu::matmul::{Gathered, Matrix, MatrixMut, Packed, Start, multiply};
 use crate::traits::blocks::{Block, Blocks, Cut};
 
 /// The products that make a tile.
@@ -22,13 +23,18 @@ const SHARED_POINT: usize = 5;
 /// The channels of the results that are computed at once.
 const CHUNK: usize = 64;
 
+/// The tiles that pay for transforming the weights.
+const TILES: usize = 32;
+/// More packed weights than this do not stay in the second-level cache.
+const NEAR: usize = 96 * 1024;
+
 /// Whether there are enough channels to pay for transforming the images, and enough tiles to pay
-/// for transforming the weights.
-pub fn suits(geometry: &Geometry) -> bool {
+/// for transforming the weights or, if many weights are `kept`, for reading more of them.
+pub fn suits(geometry: &Geometry, kept: bool) -> bool {
     let fits = |line: &Line| line.taps == 3 && line.step == 1 && line.gap == 1 && line.count >= 4;
-    geometry.lines.iter().all(fits)
-        && geometry.sources.min(geometry.targets) >= 16
-        && product(tiles(geometry)) >= 32
+    let channels = geometry.sources.min(geometry.targets);
+    let least = if kept && channels >= 256 { TILES / 2 } else { TILES };
+    geometry.lines.iter().all(fits) && channels >= 16 && product(tiles(geometry)) >= least
 }
 
 /// The images, rows and columns of tiles.
@@ -176,16 +182,19 @@ pub fn convolve(pass: &Pass<'_, f32>) -> Result<()> {
     let (sources, chunks) = (0..geometry.sources, Cut::new(geometry.targets, CHUNK, CHUNK));
     let weights = product([POINTS, sources.len(), chunks.size]);
     let pack = |[group, chunk]: [usize; 2]| pack_weights(pass, group, &chunks.piece(chunk));
-    let packed =
-        tasks::collect([geometry.groups, chunks.count()], weights.saturating_mul(16), &pack)?;
+    let counts = [geometry.groups, chunks.count()];
+    let packing = Packing { form: Form::Winograd, counts, len: weights, pack: &pack };
+    // With few tiles this method was chosen for its kept weights, and no budget may change the bits.
+    let kept = packing.kept(&pass.kept, product(tiles(geometry)) < TILES)?;
+    let packed = kept.map_or_else(|| packing.fresh(), Ok)?;
+    let is_far = weights.saturating_mul(packed.len()) > NEAR;
 
     // Weights that do not stay in the cache are fetched for each block, so they want larger blocks.
     let blocks = Blocks::new(
         tiles(geometry),
         if sources.len() * geometry.targets <= 4096 { 36 } else { 64 },
     );
-    let shares =
-        Cut::new(chunks.count(), chunks.count().div_ceil(4usize.div_ceil(blocks.count())), 1);
+    let shares = tasks::shares(blocks.count() * geometry.groups, chunks.count());
     let cost = product([blocks.pixels(), weights, shares.size]);
     tasks::for_each([blocks.count(), geometry.groups, shares.count()], cost, &|[
         block,
@@ -199,12 +208,19 @@ pub fn convolve(pass: &Pass<'_, f32>) -> Result<()> {
             &tiles,
             geometry.source_channels(group, &sources),
         )?;
+        let rows = grid([1, 1, tiles.pixels()], [0, 0, left.pitch])?;
+        let terms = grid([1, 1, sources.len()], [0, 0, 1])?;
+        let of_point = |point: usize| &left.elements[point % POINTS * left.apart..][..left.apart];
         for chunk in shares.piece(share) {
             let channels = geometry.target_channels(group, &chunks.piece(chunk));
             let mut products = Points::new(left.counts, channels.len())?;
             for (point, right) in packed[group * chunks.count() + chunk].iter().enumerate() {
                 let start = if point == SHARED_POINT { pass.start(&channels) } else { Start::Zero };
-                right.multiply(left.matrix(point), products.matrix_mut(point), start)?;
+                let place = group * chunks.count() + chunk + (point + 1) / POINTS;
+                let next = packed[place % packed.len()][(point + 1) % POINTS].elements();
+                let upcoming = if is_far { [next, of_point(point + 1)] } else { [&[][..]; 2] };
+                let left = Gathered::new(of_point(point), &rows, &terms).fetching(upcoming);
+                right.multiply_gathered(left, products.matrix_mut(point), start)?;
             }
             let row = 2 * tiles.columns.len() * products.pitch;
             let strides = [2 * tiles.rows.len() * row, row, products.pitch];
@@ -217,7 +233,10 @@ pub fn convolve(pass: &Pass<'_, f32>) -> Result<()> {
             );
             let block = pixels(&tiles, geometry.lines.map(|line| line.count));
             // SAFETY: each task has its own block and channels.
-            unsafe { pass.target.write(&geometry.lines, &block, channels, &results, strides) };
+            unsafe {
+                pass.target.write(&geometry.lines, &block, channels.clone(), &results, strides);
+                pass.target.finish(&block, channels);
+            }
         }
         Ok(())
     })

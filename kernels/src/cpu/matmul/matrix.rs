@@ -161,6 +161,12 @@ impl<'a, T: Copy> MatrixMut<'a, T> {
         MatrixMut { start, rows: rows.len(), columns: columns.len(), ..*self }
     }
 
+    /// The first element, the rows and columns, and the distance between rows.
+    #[inline(always)]
+    pub fn parts(&mut self) -> (*mut T, [usize; 2], usize) {
+        (self.start, [self.rows, self.columns], self.row_stride)
+    }
+
     /// Every `step`-th row, from the first.
     #[inline]
     pub fn step_rows(self, step: usize) -> Self {

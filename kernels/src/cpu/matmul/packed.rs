@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use super::ahead::Ahead;
+use super::ahead::{Ahead, Region};
 use super::floats::Floats;
 use super::matrix::{Matrix, MatrixMut, Start, pieces};
 use super::multiply::{Multiply, multiply};
 use super::pack;
-use super::tile::{Band, Panels, Tiling};
+use super::tile::{Band, Panels, ROWS, Tiling, UNROLLED};
 use super::tiled::{self, Job, Right};
 use crate::Result;
 use crate::cpu::block::Scratch;
@@ -19,6 +19,7 @@ pub struct Gathered<'a, T> {
     data: &'a [T],
     rows: &'a [isize],
     terms: &'a [isize],
+    upcoming: [&'a [T]; 2],
 }
 
 impl<'a, T> Gathered<'a, T> {
@@ -27,7 +28,12 @@ impl<'a, T> Gathered<'a, T> {
     pub fn new(data: &'a [T], rows: &'a [isize], terms: &'a [isize]) -> Self {
         let [row, term] = [rows, terms].map(|offsets| dispatch!(_ => offsets.iter().fold(0, |last, &offset| (offset as usize).max(last))));
         assert!(rows.is_empty() || terms.is_empty() || row.saturating_add(term) < data.len());
-        Self { data, rows, terms }
+        Self { data, rows, terms, upcoming: [&[]; 2] }
+    }
+
+    /// Has the product fetch what the next one reads, as far as it has time to.
+    pub fn fetching(self, upcoming: [&'a [T]; 2]) -> Self {
+        Self { upcoming, ..self }
     }
 }
 
@@ -48,6 +54,11 @@ impl<T: Accumulator> Packed<T> {
     fn unwritten(tiling: Tiling, depth: usize, columns: usize) -> Result<Self> {
         let elements = Scratch::new(depth.saturating_mul(columns.next_multiple_of(tiling.width)))?;
         Ok(Self { tiling, elements, depth, columns })
+    }
+
+    /// Its memory, for [`Gathered::fetching`].
+    pub fn elements(&self) -> &[T] {
+        &self.elements
     }
 
     /// Sets `out` to `start + left * self`, on the calling thread.
@@ -199,6 +210,10 @@ impl Accumulator for f32 {
         mut out: MatrixMut<'_, f32>,
         start: Start<'_, f32>,
     ) -> Result<()> {
+        let [first, second] = left.upcoming.map(|run| Region::of(Matrix::dense(run, 1, run.len())));
+        let tiles = left.rows.len() / ROWS * right.columns.div_ceil(right.tiling.width);
+        let fetches = tiled::block_depth(right.depth, false).div_ceil(UNROLLED);
+        let mut ahead = Ahead::new([first, second, Region::default()], tiles, fetches);
         for [terms, columns] in right.blocks() {
             let panels = right.panels(terms.clone(), columns.clone());
             let panels = Panels::packed(&right.tiling, panels, terms.len(), columns.len());
@@ -212,7 +227,7 @@ impl Accumulator for f32 {
             };
             let out = &mut out.block(0..left.rows.len(), columns);
             // SAFETY: `Gathered::new` checked each row at each term.
-            unsafe { right.tiling.multiply(&band, &panels, out, start, &mut Ahead::default()) };
+            unsafe { right.tiling.multiply(&band, &panels, out, start, &mut ahead) };
         }
         Ok(())
     }

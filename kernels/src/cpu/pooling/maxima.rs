@@ -57,13 +57,18 @@ pub fn find<T: Working>(
         let winners = winners.as_ref().map(|all| unsafe { all.slice(place) });
         let out = Found { values, winners };
         match slide {
-            Some(slide) => dispatch!(simd => match (slide.kernel, slide.stride, slide.dilation) {
-                // Constants unroll the loop over the narrow windows that nearly every network has.
-                (2, 2, 1) => search.along_rows(simd, lines, Slide { kernel: 2, stride: 2, dilation: 1, ..slide }, out),
-                (3, 2, 1) => search.along_rows(simd, lines, Slide { kernel: 3, stride: 2, dilation: 1, ..slide }, out),
-                _ => search.along_rows(simd, lines, slide, out),
+            Some(slide) => {
+                dispatch!(for T, simd => match (slide.kernel, slide.stride, slide.dilation) {
+                    // Constants unroll the loop over the narrow windows that nearly every network has.
+                    (2, 2, 1) => search.along_rows(simd, lines, Slide { kernel: 2, stride: 2, dilation: 1, ..slide }, out),
+                    (3, 2, 1) => search.along_rows(simd, lines, Slide { kernel: 3, stride: 2, dilation: 1, ..slide }, out),
+                    _ => search.along_rows(simd, lines, slide, out),
+                })
+            }
+            None => dispatch!(for T, simd => match depth {
+                ..32 => search.along_channels::<_, 1>(simd, lines, out),
+                _ => search.along_channels::<_, 4>(simd, lines, out),
             }),
-            None => dispatch!(simd => search.along_channels(simd, lines, out)),
         }
     });
     Ok(())
@@ -80,6 +85,48 @@ pub fn route<T: Working>(depth: usize, winners: &[T], upstream: &[T], gradient: 
             gradient[at.held() * depth + channel] += share;
         }
     }
+}
+
+/// [`route`] for windows that tile the sheet exactly, where the channels fill a vector. Each
+/// element is then written once, with its window's gradient or with zero.
+pub fn route_in_tiles<T: Working>(
+    [height, width]: [usize; 2],
+    [columns, depth]: [usize; 2],
+    winners: &[T],
+    upstream: &[T],
+    gradient: &mut [T],
+) {
+    #[inline(always)]
+    fn pixel<S: Simd, T: Working>(
+        simd: S,
+        place: usize,
+        winners: &[T],
+        upstream: &[T],
+        out: &mut [T],
+    ) {
+        let (lanes, zero) = (T::Vector::<S>::LEN, T::Vector::<S>::splat(simd, T::zero()));
+        let (place, mut next) = (T::Vector::<S>::splat(simd, T::holding(place)).to_bits(), 0);
+        while next < out.len() {
+            let at = next.min(out.len() - lanes);
+            let wins =
+                T::Vector::<S>::from_slice(simd, &winners[at..at + lanes]).to_bits().simd_eq(place);
+            let share = T::Vector::<S>::from_slice(simd, &upstream[at..at + lanes]);
+            wins.select(share, zero).store_slice(&mut out[at..at + lanes]);
+            next += lanes;
+        }
+    }
+    let line = columns * depth;
+    dispatch!(for T, simd => for (row, out) in gradient.chunks_exact_mut(line * width).enumerate() {
+        let (first, mut place) = (row / height * line, 0);
+        for column in 0..columns {
+            let window = first + column * depth;
+            let (winners, upstream) = (&winners[window..][..depth], &upstream[window..][..depth]);
+            for _ in 0..width {
+                pixel(simd, row * columns * width + place, winners, upstream, &mut out[place * depth..][..depth]);
+                place += 1;
+            }
+        }
+    });
 }
 
 struct Search<'a, T> {
@@ -151,26 +198,54 @@ impl<T: Working> Search<'_, T> {
         }
     }
 
+    /// Works on `N` vectors at a time. If that is several, the last overlap those before them.
     #[inline(always)]
-    fn along_channels<S: Simd>(&self, simd: S, lines: Range<usize>, mut out: Found<'_, T>) {
-        let ([_, width, depth], mut at) = (self.sizes, 0);
+    #[allow(clippy::needless_range_loop, reason = "constant indices keep the vectors in registers")]
+    fn along_channels<S: Simd, const N: usize>(
+        &self,
+        simd: S,
+        lines: Range<usize>,
+        mut out: Found<'_, T>,
+    ) {
+        let ([_, width, depth], lanes, mut at) = (self.sizes, T::Vector::<S>::LEN, 0);
         for (sheet, rows) in self.lines(lines) {
             for columns in self.spans[1] {
                 let corner = rows.start * width + columns.start;
                 let mut channel = 0;
                 while channel < depth {
-                    let mut best = Best::<S, T>::new(T::Vector::splat(simd, T::holding(corner)));
+                    let mut best =
+                        [Best::<S, T>::new(T::Vector::splat(simd, T::holding(corner))); N];
+                    let mut starts = [channel; N];
+                    for i in 0..if N > 1 { N } else { 0 } {
+                        starts[i] = (channel + i * lanes).min(depth - lanes);
+                    }
                     for row in 0..rows.len {
                         for column in 0..columns.len {
                             let place =
                                 corner + row * self.steps[0] * width + column * self.steps[1];
-                            let value =
-                                load::<S, T>(simd, self.input, sheet + place * depth + channel, 1);
-                            best.offer(value, T::Vector::splat(simd, T::holding(place)));
+                            let (pixel, places) =
+                                (sheet + place * depth, T::Vector::splat(simd, T::holding(place)));
+                            if N == 1 {
+                                best[0].offer(
+                                    load::<S, T>(simd, self.input, pixel + channel, 1),
+                                    places,
+                                );
+                                continue;
+                            }
+                            let pixel = &self.input[pixel..][..depth];
+                            for i in 0..N {
+                                // SAFETY: no vector starts after `depth - lanes`.
+                                let values = unsafe {
+                                    pixel.get_unchecked(starts[i]..starts[i].wrapping_add(lanes))
+                                };
+                                best[i].offer(T::Vector::from_slice(simd, values), places);
+                            }
                         }
                     }
-                    out.store(at + channel, best);
-                    channel += T::Vector::<S>::LEN;
+                    for i in 0..N {
+                        out.store(at + starts[i], best[i]);
+                    }
+                    channel += N * lanes;
                 }
                 at += depth;
             }
@@ -178,6 +253,7 @@ impl<T: Working> Search<'_, T> {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Best<S: Simd, T: Working> {
     values: T::Vector<S>,
     winners: T::Vector<S>,

@@ -8,8 +8,8 @@ mod sums;
 
 use super::Cpu;
 use super::parallel::{self, GRAIN};
-use super::working::{Elements, Working};
-use crate::traits::{Maxima, MemoryKernel, PoolKernel, Pooling};
+use super::working::{Elements, MOST_LANES, Working};
+use crate::traits::{ChannelOrder, Maxima, MemoryKernel, PoolKernel, Pooling};
 use crate::{Buffer, DType, Layout, Result, View};
 
 impl PoolKernel for Cpu {
@@ -45,35 +45,16 @@ impl PoolKernel for Cpu {
     }
 }
 
-/// Where the channels lie in memory.
-#[derive(Clone, Copy, PartialEq)]
-enum Channels {
-    First,
-    Last,
+fn depth(order: ChannelOrder, pooling: &Pooling) -> usize {
+    if order == ChannelOrder::Last { pooling.input_sizes()[1] } else { 1 }
 }
 
-impl Channels {
-    /// The order that `images` has, or is nearest to.
-    fn of(images: &Layout) -> Self {
-        let last = images.sizes()[1] > 1 && images.strides()[1] == 1 && !images.is_contiguous();
-        if last { Self::Last } else { Self::First }
-    }
-
-    fn layout(self, [batch, channels, height, width]: [usize; 4]) -> Result<Layout> {
-        match self {
-            Self::First => Layout::dense(&[batch, channels, height, width]),
-            Self::Last => Layout::dense(&[batch, height, width, channels])?.permute(&[0, 3, 1, 2]),
-        }
-    }
-
-    fn depth(self, pooling: &Pooling) -> usize {
-        if self == Self::Last { pooling.input_sizes()[1] } else { 1 }
-    }
-
-    fn elements<'a, T: Working>(self, cpu: &Cpu, images: View<'a>) -> Result<Elements<'a, T>> {
-        let sizes = std::array::from_fn(|axis| images.layout().sizes()[axis]);
-        Elements::arranged(cpu, images, self.layout(sizes)?)
-    }
+fn arranged<'a, T: Working>(
+    cpu: &Cpu,
+    images: View<'a>,
+    order: ChannelOrder,
+) -> Result<Elements<'a, T>> {
+    Elements::arranged(cpu, images, order.layout(images.layout().sizes())?)
 }
 
 fn find_maxima<T: Working>(
@@ -85,14 +66,14 @@ fn find_maxima<T: Working>(
     let sizes = pooling.check_maxima(input, false)?;
     // Where the windows of a row cannot share a vector, the channels can.
     let worth_moving = sizes[1] >= 4 && maxima::row_slide(pooling).is_none();
-    let order = if worth_moving { Channels::Last } else { Channels::of(input.layout()) };
-    let layout = order.layout(sizes)?;
+    let order = if worth_moving { ChannelOrder::Last } else { ChannelOrder::of(input.layout()) };
+    let layout = order.layout(&sizes)?;
     let mut values = cpu.allocate(T::DTYPE, layout.len())?;
     let mut winners = keep_winners.then(|| cpu.allocate(T::DTYPE, layout.len())).transpose()?;
     if !layout.is_empty() {
-        let elements = order.elements::<T>(cpu, input)?;
+        let elements = arranged::<T>(cpu, input, order)?;
         let winners = winners.as_mut().map(Buffer::host_mut).transpose()?;
-        maxima::find(pooling, order.depth(pooling), elements.data(), values.host_mut()?, winners)?;
+        maxima::find(pooling, depth(order, pooling), elements.data(), values.host_mut()?, winners)?;
     }
     Ok(Maxima { values: cpu.rounded(values, input.dtype())?, winners, layout })
 }
@@ -103,22 +84,32 @@ fn route_to_winners<T: Working>(
     winners: View<'_>,
     upstream: View<'_>,
 ) -> Result<(Buffer, Layout)> {
-    let order = Channels::of(winners.layout());
+    let order = ChannelOrder::of(winners.layout());
     pooling.check(winners, true)?;
-    let layout = order.layout(pooling.check_maxima(upstream, true)?)?;
+    let layout = order.layout(&pooling.check_maxima(upstream, true)?)?;
     let mut gradient = cpu.allocate(T::DTYPE, layout.len())?;
     if !layout.is_empty() {
-        let (depth, [rows, columns]) = (order.depth(pooling), pooling.axes);
+        let (depth, [rows, columns]) = (depth(order, pooling), pooling.axes);
         let inputs = rows.input * columns.input * depth;
         let outputs = rows.output * columns.output * depth;
-        let elements = order.elements::<T>(cpu, upstream)?;
+        let elements = arranged::<T>(cpu, upstream, order)?;
         let (upstream, winners) = (elements.data(), winners.buffer().host::<T>()?);
         let chunk = (2 * GRAIN).next_multiple_of(inputs);
+        let tiles = rows.tile().zip(columns.tile()).filter(|_| depth >= MOST_LANES);
         parallel::for_each_chunk(gradient.host_mut::<T>()?, chunk, |start, chunk| {
             for (sheet, to) in (start / inputs..).zip(chunk.chunks_exact_mut(inputs)) {
                 let [winners, upstream] =
                     [winners, upstream].map(|all| &all[sheet * outputs..][..outputs]);
-                maxima::route(depth, winners, upstream, to);
+                match tiles {
+                    Some((height, width)) => maxima::route_in_tiles(
+                        [height, width],
+                        [columns.output, depth],
+                        winners,
+                        upstream,
+                        to,
+                    ),
+                    None => maxima::route(depth, winners, upstream, to),
+                }
             }
         });
     }
@@ -131,15 +122,15 @@ fn sum_windows<T: Working>(
     source: View<'_>,
     backward: bool,
 ) -> Result<(Buffer, Layout)> {
-    let order = Channels::of(source.layout());
-    let layout = order.layout(pooling.check(source, backward)?)?;
+    let order = ChannelOrder::of(source.layout());
+    let layout = order.layout(&pooling.check(source, backward)?)?;
     let mut result = cpu.allocate(T::DTYPE, layout.len())?;
     if source.layout().is_empty() || layout.is_empty() {
         result.host_bytes_mut()?.fill(0);
     } else {
-        let elements = order.elements::<T>(cpu, source)?;
+        let elements = arranged::<T>(cpu, source, order)?;
         let from = &elements.data()[..source.layout().len()];
-        sums::apply(pooling, backward, order.depth(pooling), from, result.host_mut()?)?;
+        sums::apply(pooling, backward, depth(order, pooling), from, result.host_mut()?)?;
     }
     Ok((cpu.rounded(result, source.dtype())?, layout))
 }

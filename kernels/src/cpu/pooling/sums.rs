@@ -96,7 +96,7 @@ impl Pass {
 
     /// Fills `to` with the lines of the result from number `first` on.
     fn mix<T: Working>(&self, first: usize, len: usize, from: &[T], to: &mut [T]) {
-        dispatch!(_ => match len {
+        dispatch!(for T, _ => match len {
             32.. => self.mix_by::<T, 32>(first, len, from, to),
             8.. => self.mix_by::<T, 8>(first, len, from, to),
             4.. => self.mix_by::<T, 4>(first, len, from, to),

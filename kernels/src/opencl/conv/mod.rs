@@ -1,9 +1,11 @@
 //! Convolutions on an OpenCL device.
 //!
 //! The patches of a bounded block of results are written out and go through the device's matrix
-//! product. Depthwise convolutions have kernels of their own.
+//! product. Depthwise convolutions have kernels of their own, and so, on a CPU driver, have those
+//! whose patches would take longer to write than to multiply.
 
 mod depthwise;
+mod direct;
 mod patches;
 
 use smallvec::SmallVec;
@@ -11,7 +13,9 @@ use smallvec::SmallVec;
 use super::OpenCl;
 use super::launch::{Argument, Longs, Source};
 use crate::traits::blocks::Block;
-use crate::traits::{ConvDirection, ConvKernel, Convolution, MemoryKernel, SliceKernel};
+use crate::traits::{
+    ConvDirection, ConvExtras, ConvKernel, Convolution, MemoryKernel, SliceKernel,
+};
 use crate::{Buffer, DType, Layout, Result, Scalar, View, ViewMut};
 
 static CONV: Source = source!("window.cl", "patches.cl", "depthwise.cl");
@@ -26,41 +30,27 @@ impl ConvKernel for OpenCl {
         direction: ConvDirection,
         images: View<'_>,
         weight: View<'_>,
-        bias: Option<View<'_>>,
+        extras: &ConvExtras<'_>,
     ) -> Result<(Buffer, Layout)> {
-        let layout = Layout::dense(&convolution.check(direction, images, weight, bias)?)?;
+        let layout = Layout::dense(&convolution.check(direction, images, weight, extras)?)?;
         let mut out = self.allocate(images.dtype(), layout.len())?;
         if layout.is_empty() {
             return Ok((out, layout));
         }
         let job = Job::new(self, convolution, images.dtype())?;
-        let bias = bias.map(|bias| self.copy_dense(bias)).transpose()?;
-        let (bias, weight) = (bias.as_ref(), &self.copy_dense(weight)?);
-        let has_terms = !images.layout().is_empty() && !weight.is_empty();
-        if direction == ConvDirection::Transposed || !has_terms {
-            let target = ViewMut::new(&mut out, &layout)?;
-            match bias {
-                Some(bias) => self.copy_region(
-                    View::new(bias, &Layout::strided(layout.sizes(), &[0, 1, 0, 0], 0)?)?,
-                    target,
-                )?,
-                None => self.fill_region(target, Scalar::ZERO)?,
-            }
+        let bias = extras.bias.map(|bias| self.copy_dense(bias)).transpose()?;
+        match direct::Plan::new(&job, direction) {
+            Some(plan) => plan.convolve(images, weight, bias.as_ref(), &mut out)?,
+            None => job.convolve(
+                direction,
+                images,
+                weight,
+                bias.as_ref(),
+                ViewMut::new(&mut out, &layout)?,
+            )?,
         }
-        match (direction, convolution.is_depthwise()) {
-            _ if !has_terms => {}
-            (ConvDirection::Forward, true) => {
-                depthwise::forward(&job, images, weight, bias, &mut out)?
-            }
-            (ConvDirection::Forward, false) => {
-                patches::forward(&job, images, weight, bias, &mut out)?
-            }
-            (ConvDirection::Transposed, true) => {
-                depthwise::add_transposed(&job, images, weight, &mut out)?
-            }
-            (ConvDirection::Transposed, false) => {
-                patches::add_transposed(&job, images, weight, &mut out)?
-            }
+        if extras.has_finish() {
+            self.finish_channels(extras, &mut out, &layout)?;
         }
         Ok((out, layout))
     }
@@ -77,12 +67,12 @@ impl ConvKernel for OpenCl {
             let mut out = self.allocate(input.dtype(), layout.len())?;
             return self.fill_region(ViewMut::new(&mut out, &layout)?, Scalar::ZERO).map(|()| out);
         }
-        let method = if convolution.is_depthwise() {
-            depthwise::weight_gradient
-        } else {
-            patches::weight_gradient
-        };
-        method(&Job::new(self, convolution, input.dtype())?, input, upstream)
+        let job = Job::new(self, convolution, input.dtype())?;
+        match direct::Plan::new(&job, ConvDirection::Forward) {
+            Some(plan) => plan.weight_gradient(input, upstream),
+            None if convolution.is_depthwise() => depthwise::weight_gradient(&job, input, upstream),
+            None => patches::weight_gradient(&job, input, upstream),
+        }
     }
 }
 
@@ -104,6 +94,41 @@ impl<'a> Job<'a> {
             );
         }
         Ok(Self { device, convolution, dtype })
+    }
+
+    /// Convolves through patches, or depthwise.
+    fn convolve(
+        &self,
+        direction: ConvDirection,
+        images: View<'_>,
+        weight: View<'_>,
+        bias: Option<&Buffer>,
+        out: ViewMut<'_>,
+    ) -> Result<()> {
+        let (weight, ViewMut { buffer: out, layout }) = (&self.device.copy_dense(weight)?, out);
+        let has_terms = !images.layout().is_empty() && !weight.is_empty();
+        if direction == ConvDirection::Transposed || !has_terms {
+            let target = ViewMut::new(out, layout)?;
+            match bias {
+                Some(bias) => self.device.copy_region(
+                    View::new(bias, &Layout::strided(layout.sizes(), &[0, 1, 0, 0], 0)?)?,
+                    target,
+                )?,
+                None => self.device.fill_region(target, Scalar::ZERO)?,
+            }
+        }
+        match (direction, self.convolution.is_depthwise()) {
+            _ if !has_terms => {}
+            (ConvDirection::Forward, true) => depthwise::forward(self, images, weight, bias, out)?,
+            (ConvDirection::Forward, false) => patches::forward(self, images, weight, bias, out)?,
+            (ConvDirection::Transposed, true) => {
+                depthwise::add_transposed(self, images, weight, out)?
+            }
+            (ConvDirection::Transposed, false) => {
+                patches::add_transposed(self, images, weight, out)?
+            }
+        }
+        Ok(())
     }
 
     fn taps(&self) -> usize {

@@ -17,7 +17,14 @@ impl PoolKernel for OpenCl {
         let winners = winners.then(|| self.allocate(DType::I32, layout.len())).transpose()?;
         let steps = pooling.axes.map(|axis| axis.step());
         let launch = Launch { pooling, backward: false, source: input, target: &values, layout };
-        launch.run(self, "window_maxima", &[&steps, &winners.as_ref()])?;
+        let columns = pooling.axes[1];
+        let in_pairs = columns.slide().is_some_and(|slide| {
+            let end = 2 * columns.output.saturating_sub(1) as u128 + slide.reach();
+            slide.stride == 2 && slide.padding == 0 && end <= columns.input as u128
+        });
+        let readable =
+            if in_pairs && input.layout().strides()[3] == 1 { input.buffer().len() } else { 0 };
+        launch.run(self, "window_maxima", &[&steps, &readable, &winners.as_ref()])?;
         Ok(Maxima { values, winners, layout })
     }
 

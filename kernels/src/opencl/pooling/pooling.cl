@@ -58,28 +58,57 @@ typedef Value8 Values;
 
 #define LANE(type, vector, lane) ((const type *)&(vector))[lane]
 #define LANE_SPAN(lane) spans[height + min(x + lane, width - 1)]
+#define LANE_PAIR(lane) (int)(2 * (x + lane))
 #define LANE_START(lane) (int)LANE_SPAN(lane).start
 #define LANE_LAST(lane) (int)LANE_SPAN(lane).len - 1
 #define LANE_VALUE(lane) SOURCE(row, LANE(int, columns, lane))
 
-kernel void window_maxima(WINDOW_PARAMETERS, long row_step, long column_step,
+// `readable` is the size of the buffer if the windows of a row are whole and two elements apart, and
+// else 0. A CPU then loads vectors, whose spare lanes hold whatever follows the row.
+kernel void window_maxima(WINDOW_PARAMETERS, long row_step, long column_step, long readable,
                           global int *restrict winners) {
     EACH_TARGETS(LANES) {
-        const Ints starts = (Ints)EACH_LANE(LANE_START), lasts = (Ints)EACH_LANE(LANE_LAST);
-        int longest = 0;
-        for (int lane = 0; lane < LANES; lane++) longest = max(longest, LANE(int, lasts, lane));
+        int longest = spans[height].len - 1;
+        const long far = max(rows.start * from.stride[2], (rows.start + (rows.len - 1) * row_step) * from.stride[2]);
+        const bool in_pairs = !FOR_GPU && origin + far + 2 * x + longest * column_step + 2 * LANES <= readable;
+        Ints starts = (Ints)EACH_LANE(LANE_PAIR), lasts = longest;
+        if (!in_pairs) {
+            starts = (Ints)EACH_LANE(LANE_START);
+            lasts = (Ints)EACH_LANE(LANE_LAST);
+            longest = 0;
+            for (int lane = 0; lane < LANES; lane++) longest = max(longest, LANE(int, lasts, lane));
+        }
         Values best = -INFINITY;
         Ints winner = (int)(rows.start * from.size[3]) + starts;
         for (int i = 0; i < (int)rows.len; i++) {
             const long row = rows.start + i * row_step;
             for (int j = 0; j <= longest; j++) {
                 const Ints columns = starts + min(lasts, (Ints)j) * (int)column_step;
-                const Values value = (Values)EACH_LANE(LANE_VALUE);
+                Values value;
+#if !FOR_GPU
+                if (in_pairs) value = load16(source, origin + row * from.stride[2] + 2 * x + j * column_step).even;
+                else
+#endif
+                    value = (Values)EACH_LANE(LANE_VALUE);
                 winner = AS_INTS((value > best) | (value != value)) ? (int)(row * from.size[3]) + columns : winner;
                 best = (value > best) | (value != value) ? value : best;
             }
         }
-        for (int lane = 0; lane < min(end - x, (long)LANES); lane++) {
+        int lane = 0;
+#if !FOR_GPU
+        if (end - x >= 8) {
+            store8(target, at, best);
+            if (winners) vstore8(winner, 0, winners + at);
+            continue;
+        }
+        if (end - x >= 4) {
+            store4(target, at, best.lo);
+            if (winners) vstore4(winner.lo, 0, winners + at);
+            lane = 4;
+        }
+#endif
+#pragma nounroll
+        for (; lane < min(end - x, (long)LANES); lane++) {
             store(target, at + lane, LANE(Value, best, lane));
             if (winners) winners[at + lane] = LANE(int, winner, lane);
         }

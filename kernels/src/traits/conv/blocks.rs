@@ -4,26 +4,36 @@ use std::ops::Range;
 
 use crate::{Layout, Result};
 
-/// `0..len` in pieces of one size, the last perhaps shorter.
+/// `0..len` in pieces that differ by at most one unit.
 #[derive(Clone, Copy)]
 pub struct Cut {
     len: usize,
+    unit: usize,
+    count: usize,
+    /// The size of the largest piece.
     pub size: usize,
 }
 
 impl Cut {
     /// Even pieces of about `most` or less, in multiples of `unit`.
     pub fn new(len: usize, most: usize, unit: usize) -> Self {
-        let size = len.div_ceil(len.div_ceil(most.max(1)).max(1));
-        Self { len, size: size.next_multiple_of(unit).min(len).max(1) }
+        let units = len.div_ceil(unit);
+        let count = len.div_ceil(most.max(1)).min(units);
+        Self { len, unit, count, size: (units.div_ceil(count.max(1)) * unit).min(len).max(1) }
     }
 
     pub fn count(&self) -> usize {
-        self.len.div_ceil(self.size)
+        self.count
     }
 
+    /// The longer pieces are spread out, so that any run of pieces has its fair share.
     pub fn piece(&self, index: usize) -> Range<usize> {
-        index * self.size..self.len.min((index + 1) * self.size)
+        if self.count <= 1 {
+            return 0..self.len;
+        }
+        let units = self.len.div_ceil(self.unit) as u128;
+        let edge = |index: usize| (index as u128 * units / self.count as u128) as usize * self.unit;
+        edge(index)..edge(index + 1).min(self.len)
     }
 }
 
@@ -81,6 +91,11 @@ impl Blocks {
     /// The pixels of the largest block.
     pub fn pixels(&self) -> usize {
         self.0.iter().map(|cut| cut.size).product()
+    }
+
+    /// The images, rows and columns of the largest block.
+    pub fn sizes(&self) -> [usize; 3] {
+        self.0.map(|cut| cut.size)
     }
 
     pub fn block(&self, index: usize) -> Block {

@@ -2,8 +2,9 @@
 
 pub(crate) mod blocks;
 
+use super::{ChannelNorm, ChannelOrder, expect_floats as expect};
 use crate::sealed::Sealed;
-use crate::{Buffer, DType, Layout, Result, Tuple, View};
+use crate::{Buffer, Layout, Result, View};
 
 /// How a window moves along one axis.
 ///
@@ -102,6 +103,7 @@ impl Convolution {
     }
 
     /// Whether each channel is convolved by itself.
+    #[cfg(feature = "opencl")]
     pub(crate) fn is_depthwise(&self) -> bool {
         self.groups > 1 && self.inputs == 1 && self.outputs == 1
     }
@@ -112,7 +114,7 @@ impl Convolution {
         direction: ConvDirection,
         images: View<'_>,
         weight: View<'_>,
-        bias: Option<View<'_>>,
+        extras: &ConvExtras<'_>,
     ) -> Result<[usize; 4]> {
         let (from, to) = match direction {
             ConvDirection::Forward => (self.input_sizes(), self.output_sizes()),
@@ -120,7 +122,10 @@ impl Convolution {
         };
         expect("an input", images, &from, images.dtype())?;
         expect("a weight", weight, &self.weight_sizes(), images.dtype())?;
+        let ConvExtras { bias, norm, residual, .. } = *extras;
         bias.map_or(Ok(()), |bias| expect("a bias", bias, &[to[1]], images.dtype()))?;
+        norm.map_or(Ok(()), |norm| norm.check_vectors(to[1], images.dtype()))?;
+        residual.map_or(Ok(()), |view| expect("a residual", view, &to, images.dtype()))?;
         Ok(to)
     }
 
@@ -131,11 +136,29 @@ impl Convolution {
     }
 }
 
-fn expect(what: &str, view: View<'_>, sizes: &[usize], dtype: DType) -> Result<()> {
-    let found = view.layout().sizes();
-    ensure!(**found == *sizes, Shape, "expected {what} of shape {}, found {found}", Tuple(sizes));
-    ensure!(matches!(dtype, DType::F32 | DType::F64), DType, "cannot convolve {dtype}");
-    view.buffer().expect_dtype(dtype)
+/// What a convolution may do besides its sums, in the order of the fields.
+#[derive(Clone, Copy, Default)]
+pub struct ConvExtras<'a> {
+    /// Added to each channel.
+    pub bias: Option<View<'a>>,
+    /// Applied to each channel.
+    pub norm: Option<ChannelNorm<'a>>,
+    /// Added to the result, whose sizes it has.
+    pub residual: Option<View<'a>>,
+    /// Whether negative results become zero.
+    pub relu: bool,
+    /// Whether the weight is likely to be used again as it is, so that its packed form is worth
+    /// keeping. For a large weight and few results, that can change the method, and so the rounding.
+    pub keeps_weight: bool,
+    /// The order that the caller would like the result in.
+    pub order: Option<ChannelOrder>,
+}
+
+impl ConvExtras<'_> {
+    /// Whether anything follows the bias.
+    pub(crate) fn has_finish(&self) -> bool {
+        self.norm.is_some() || self.residual.is_some() || self.relu
+    }
 }
 
 /// Which way a convolution runs.
@@ -149,15 +172,15 @@ pub enum ConvDirection {
 
 /// Convolves `f32` and `f64`. Halves are widened before they get here, as each is read many times.
 pub trait ConvKernel: Sealed {
-    /// Convolves `images`, and adds a bias to each channel of the result. The layout that comes
-    /// back has no gaps, and the backend chooses whether its channels lie first or last.
+    /// Convolves `images`. The layout that comes back has no gaps, and the backend chooses whether
+    /// its channels lie first or last.
     fn convolve(
         &self,
         convolution: &Convolution,
         direction: ConvDirection,
         images: View<'_>,
         weight: View<'_>,
-        bias: Option<View<'_>>,
+        extras: &ConvExtras<'_>,
     ) -> Result<(Buffer, Layout)>;
 
     /// The gradient of the weight, from the input and the gradient of the output.

@@ -1,0 +1,243 @@
+//! The sums over each channel. Tasks add up short parts of columns, which are then joined in `f64`.
+
+use std::ops::Range;
+
+use fearless_simd::prelude::*;
+
+use super::factors::read;
+use super::grid::Grid;
+use crate::Result;
+use crate::cpu::block::Scratch;
+use crate::cpu::parallel::{self, Disjoint, GRAIN};
+use crate::cpu::working::{MOST_LANES, Working, fetch};
+use crate::traits::blocks::Cut;
+
+/// The rows that are added in registers before their sums go to memory.
+const BAND: usize = 8;
+/// The most terms that one of a task's sums takes.
+const TERMS: usize = 256;
+
+/// The means, and then the biased variances.
+///
+/// A part is read twice while it is in the cache: for its own mean, and for the squares around that.
+pub fn moments<T: Working>(grid: &Grid, x: &[T]) -> Result<Scratch<f64>> {
+    let parts = Parts::new(grid, x, None)?;
+    let count = grid.count() as f64;
+    let mut means = parts.join(grid, |_, len, [centre, sum, _]| [len * centre + sum, 0.0])?;
+    means.iter_mut().for_each(|mean| *mean /= count);
+    let mut of_columns = Scratch::new(grid.columns)?;
+    grid.for_each_channel(&mut |channel, columns| of_columns[columns].fill(means[channel]));
+    let of_columns = &*of_columns;
+    let squares = parts.join(grid, |column, len, [centre, sum, squares]| {
+        let off = centre - of_columns[column];
+        [squares + off * (2.0 * sum + len * off), 0.0]
+    })?;
+    for (variance, &squares) in means[grid.channels..].iter_mut().zip(&*squares) {
+        *variance = if squares < 0.0 { 0.0 } else { squares / count };
+    }
+    Ok(means)
+}
+
+/// The sums of `upstream * (x - mean)`, and then those of `upstream`. There is a mean for each column.
+pub fn gradients<T: Working>(
+    grid: &Grid,
+    x: &[T],
+    upstream: &[T],
+    means: &[T],
+) -> Result<Scratch<f64>> {
+    Parts::new(grid, x, Some([upstream, means]))?.join(grid, |_, _, [_, sum, along]| [along, sum])
+}
+
+/// For each part of each column: a centre, the sum of `y`, and the sum of `y * (x - centre)`, where
+/// `y` is the upstream gradient or else `x - centre`.
+struct Parts<T> {
+    cut: Cut,
+    table: Scratch<T>,
+}
+
+impl<T: Working> Parts<T> {
+    fn new(grid: &Grid, x: &[T], gradient: Option<[&[T]; 2]>) -> Result<Self> {
+        let (columns, most) =
+            (grid.columns, if grid.is_flat() { TERMS } else { TERMS * MOST_LANES });
+        let cut = Cut::new(grid.rows * grid.run, most, 1);
+        let chunks =
+            Cut::new(columns, 2 * GRAIN / cut.size, if grid.is_flat() { MOST_LANES } else { 1 });
+        let mut table = Scratch::new(3 * cut.count() * columns)?;
+        let cells = Disjoint::new(&mut table);
+        parallel::for_each(cut.count() * chunks.count(), |task| {
+            let (part, chunk) = (task / chunks.count(), chunks.piece(task % chunks.count()));
+            let row = |row: usize| {
+                let start = (3 * part + row) * columns;
+                // SAFETY: each task has its own part and columns.
+                unsafe { cells.slice(start + chunk.start..start + chunk.end) }
+            };
+            let (centres, sums, along, part) = (row(0), row(1), row(2), cut.piece(part));
+            let region = Share { grid, part: part.clone(), first: chunk.start };
+            if let Some([upstream, means]) = gradient {
+                centres.copy_from_slice(&means[chunk.clone()]);
+                return region.add_up([x, upstream], centres, T::zero(), [sums, along]);
+            }
+            centres.fill(T::zero());
+            region.add_up([x, x], centres, T::zero(), [sums, along]);
+            let len = T::of(part.len() as f64);
+            centres.iter_mut().zip(&*sums).for_each(|(centre, &sum)| *centre = sum / len);
+            region.add_up([x, x], centres, T::one(), [sums, along]);
+        });
+        Ok(Self { cut, table })
+    }
+
+    /// Sums two terms over each channel, into two rows. `terms` gets a column, the length of a
+    /// part, and that part's numbers.
+    fn join(
+        &self,
+        grid: &Grid,
+        terms: impl Fn(usize, f64, [f64; 3]) -> [f64; 2],
+    ) -> Result<Scratch<f64>> {
+        let (columns, wide) = (grid.columns, |value: T| value.to_f64().unwrap_or(f64::NAN));
+        let (mut totals, mut out) = (Scratch::new(2 * columns)?, Scratch::new(2 * grid.channels)?);
+        totals.fill(0.0);
+        out.fill(0.0);
+        let (first, second) = totals.split_at_mut(columns);
+        for (part, table) in self.table.chunks_exact((3 * columns).max(1)).enumerate() {
+            let len = self.cut.piece(part).len() as f64;
+            for i in 0..columns {
+                let numbers =
+                    [wide(table[i]), wide(table[columns + i]), wide(table[2 * columns + i])];
+                let [a, b] = terms(i, len, numbers);
+                (first[i], second[i]) = (first[i] + a, second[i] + b);
+            }
+        }
+        let cells = &mut *out;
+        grid.for_each_channel(&mut |channel, columns| {
+            cells[channel] += first[columns.clone()].iter().sum::<f64>();
+            cells[grid.channels + channel] += second[columns].iter().sum::<f64>();
+        });
+        Ok(out)
+    }
+}
+
+/// A part of some columns.
+struct Share<'a> {
+    grid: &'a Grid,
+    part: Range<usize>,
+    first: usize,
+}
+
+impl Share<'_> {
+    /// Sets the sums of [`Parts`] for `y` less `pull` times the centre.
+    fn add_up<T: Working>(&self, [x, y]: [&[T]; 2], centres: &[T], pull: T, out: [&mut [T]; 2]) {
+        let (&Grid { columns, run, .. }, width) = (self.grid, centres.len());
+        let [sums, along] = out;
+        let (sums, along) = (&mut sums[..width], &mut along[..width]);
+        sums.fill(T::zero());
+        along.fill(T::zero());
+        let end = self.grid.rows * columns * run;
+        assert!(
+            end <= x.len().min(y.len())
+                && self.part.end <= self.grid.rows * run
+                && self.first + width <= columns
+        );
+        let terms = Terms { x: x.as_ptr(), y: y.as_ptr(), pull };
+        // SAFETY: the part and the columns are in the grid, which both sides hold.
+        dispatch!(for T, simd => unsafe {
+            if self.grid.is_flat() {
+                for row in self.part.clone().step_by(BAND) {
+                    let rows = BAND.min(self.part.end - row);
+                    terms.add_rows(simd, [row * columns + self.first, columns, rows], centres, sums, along);
+                }
+            }
+            let (mut rest, mut row) = (self.part.clone(), self.part.start / run);
+            while !self.grid.is_flat() && !rest.is_empty() {
+                let (skip, end) = (rest.start - row * run, rest.end.min((row + 1) * run));
+                for column in 0..width {
+                    let start = (row * columns + self.first + column) * run + skip;
+                    let [sum, more] = terms.of_run(simd, start, end - rest.start, centres[column]);
+                    (sums[column], along[column]) = (sums[column] + sum, along[column] + more);
+                }
+                (rest.start, row) = (end, row + 1);
+            }
+        });
+    }
+}
+
+/// Each method needs the elements that it names to be readable on both sides.
+struct Terms<T> {
+    x: *const T,
+    y: *const T,
+    pull: T,
+}
+
+impl<T: Working> Terms<T> {
+    /// Adds to a sum for each column of `count` rows that are `stride` apart.
+    #[inline(always)]
+    unsafe fn add_rows<S: Simd>(
+        &self,
+        simd: S,
+        [start, stride, count]: [usize; 3],
+        centres: &[T],
+        sums: &mut [T],
+        along: &mut [T],
+    ) {
+        let (lanes, mut at) = (T::Vector::<S>::LEN, 0);
+        while at + lanes <= centres.len() {
+            let centre = T::Vector::<S>::from_slice(simd, &centres[at..at + lanes]);
+            // SAFETY: the caller's promise.
+            let [sum, more] = unsafe { self.vectors(simd, [start + at, stride, count], centre) };
+            (sum + T::Vector::<S>::from_slice(simd, &sums[at..at + lanes]))
+                .store_slice(&mut sums[at..at + lanes]);
+            (more + T::Vector::<S>::from_slice(simd, &along[at..at + lanes]))
+                .store_slice(&mut along[at..at + lanes]);
+            at += lanes;
+        }
+        for at in at..centres.len() {
+            // SAFETY: the caller's promise.
+            let [sum, more] = unsafe { self.scalars([start + at, stride, count], centres[at]) };
+            (sums[at], along[at]) = (sums[at] + sum, along[at] + more);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn of_run<S: Simd>(&self, simd: S, start: usize, len: usize, centre: T) -> [T; 2] {
+        let (lanes, whole) = (T::Vector::<S>::LEN, len / T::Vector::<S>::LEN);
+        // SAFETY: the caller's promise.
+        let ([sum, along], rest) = unsafe {
+            let vectors = self.vectors(simd, [start, lanes, whole], T::Vector::splat(simd, centre));
+            (vectors, self.scalars([start + whole * lanes, 1, len % lanes], centre))
+        };
+        [sum.reduce_sum() + rest[0], along.reduce_sum() + rest[1]]
+    }
+
+    /// Two sets of sums take turns, so that neither waits for its last addition.
+    #[inline(always)]
+    unsafe fn vectors<S: Simd>(
+        &self,
+        simd: S,
+        [mut at, stride, count]: [usize; 3],
+        centre: T::Vector<S>,
+    ) -> [T::Vector<S>; 2] {
+        let pulled = centre * T::Vector::<S>::splat(simd, self.pull);
+        let mut sums = [[T::Vector::<S>::splat(simd, T::zero()); 2]; 2];
+        for _ in 0..count {
+            // SAFETY: the caller's promise.
+            let (x, y) = unsafe {
+                (read(simd, self.x.add(at)) - centre, read(simd, self.y.add(at)) - pulled)
+            };
+            // The processor follows one run by itself, but not the rows of a band.
+            fetch(self.x.wrapping_add(at.wrapping_add(2 * BAND * stride)), 1);
+            fetch(self.y.wrapping_add(at.wrapping_add(2 * BAND * stride)), 1);
+            sums = [sums[1], [sums[0][0] + y, y.mul_add(x, sums[0][1])]];
+            at = at.wrapping_add(stride);
+        }
+        [sums[0][0] + sums[1][0], sums[0][1] + sums[1][1]]
+    }
+
+    #[inline(never)]
+    unsafe fn scalars(&self, [start, stride, count]: [usize; 3], centre: T) -> [T; 2] {
+        (0..count).map(|i| start + i * stride).fold([T::zero(); 2], |[sum, along], at| {
+            // SAFETY: the caller's promise.
+            let (x, y) =
+                unsafe { (*self.x.add(at) - centre, *self.y.add(at) - centre * self.pull) };
+            [sum + y, along + y * x]
+        })
+    }
+}
