@@ -349,9 +349,16 @@ fn refuses_what_does_not_fit<D: Device>(dev: &D) {
     assert_error(attend(&k, &k, plain().mask(&flags)), shape, &["(1, 3)", "(1, 4, 2, 3)"]);
     assert_error(attend(&q, &q, plain().key_mask(&flags)), shape, &["(1, 3)", "2 keys"]);
     assert_error(attend(&k, &k, plain().scale(f64::NAN)), ErrorKind::Argument, &["scale", "NaN"]);
-    let huge: Tensor<Four, f32, D> =
-        dev.tensor_from_strided(&[0.0], (1, 4, 1 << 50, 8), &[0; 4], 0);
-    assert_error(huge.try_scaled_dot_product_attention(&k, &k, plain()), ErrorKind::Memory, &[]);
+    #[cfg(target_pointer_width = "64")]
+    {
+        let huge: Tensor<Four, f32, D> =
+            dev.tensor_from_strided(&[0.0], (1, 4, 1 << 50, 8), &[0; 4], 0);
+        assert_error(
+            huge.try_scaled_dot_product_attention(&k, &k, plain()),
+            ErrorKind::Memory,
+            &[],
+        );
+    }
 }
 
 #[test]

@@ -60,6 +60,12 @@ fn halves_accumulate_in_f32<D: Device>(dev: &D) {
     assert!(all(x.max().backward().get(&x).to_vec(), share));
 }
 
+#[cfg(not(target_pointer_width = "64"))]
+fn counts_pass_32_bits<D: Device>(_: &D) {
+    crate::common::skip("sizes have 32 bits here");
+}
+
+#[cfg(target_pointer_width = "64")]
 fn counts_pass_32_bits<D: Device>(dev: &D) {
     let shape = (65_536, 65_536);
     let x = dev.tensor_from_strided(&[1f32], shape, &[0, 0], 0);
