@@ -41,7 +41,7 @@ impl Vae {
 fn digits(dev: &Cpu, keep: fn(usize) -> bool) -> Images {
     let lines = include_str!("data/digits.csv").lines().enumerate().filter(|(row, _)| keep(*row));
     let cells = lines.flat_map(|(_, line)| line.split(',').take(64));
-    let pixels: Vec<u8> = cells.map(|cell| cell.parse().unwrap()).collect();
+    let pixels = Vec::from_iter(cells.map(|cell| cell.parse::<u8>().unwrap()));
     dev.tensor_from_vec(&pixels, (Batch(pixels.len() / 64), Const)).ge(8).to_dtype()
 }
 
