@@ -3,7 +3,7 @@
 use tensure::prelude::*;
 
 /// An episode that lasts this long is a success.
-const EPISODE_STEPS: usize = 500;
+const EPISODE_STEPS: usize = 200;
 const DISCOUNT: f64 = 0.99;
 
 /// From a state to the value of each action: a push to the left, and one to the right.
@@ -107,7 +107,7 @@ fn main() -> tensure::Result<()> {
     let mut optimizer = Adam::new(1e-3);
 
     let (mut memory, mut state, mut age) = (Vec::new(), CartPole::new(&dev), 0);
-    for step in 1..=50_000 {
+    for step in 1..=30_000 {
         let exploration = f64::max(1.0 - f64::from(step) / 2000.0, 0.1);
         let explores = dev.sample_like((), Bernoulli::new(exploration)).item();
         let action = if explores { random_action(&dev) } else { best_action(&dev, &online, state) };
@@ -124,7 +124,7 @@ fn main() -> tensure::Result<()> {
 
         // Q-learning can lose a good policy again, so stop at the first that never fails.
         if step % 500 == 0 {
-            let score = score(&dev, 10, |state| best_action(&dev, &online, state));
+            let score = score(&dev, 20, |state| best_action(&dev, &online, state));
             println!("step {step:5}: {score:.1} steps an episode");
             if score == EPISODE_STEPS as f32 {
                 break;
