@@ -352,7 +352,7 @@ fn refuses_what_does_not_fit<D: Device>(dev: &D) {
     #[cfg(target_pointer_width = "64")]
     {
         let huge: Tensor<Four, f32, D> =
-            dev.tensor_from_strided(&[0.0], (1, 4, 1 << 50, 8), &[0; 4], 0);
+            dev.tensor_from_strided([0.0], (1, 4, 1 << 50, 8), &[0; 4], 0);
         assert_error(
             huge.try_scaled_dot_product_attention(&k, &k, plain()),
             ErrorKind::Memory,

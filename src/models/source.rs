@@ -110,6 +110,24 @@ impl From<&str> for Source {
     }
 }
 
+impl From<&String> for Source {
+    fn from(name: &String) -> Self {
+        name.as_str().into()
+    }
+}
+
+impl From<String> for Source {
+    fn from(name: String) -> Self {
+        name.as_str().into()
+    }
+}
+
+impl From<&PathBuf> for Source {
+    fn from(folder: &PathBuf) -> Self {
+        folder.as_path().into()
+    }
+}
+
 impl From<&Path> for Source {
     fn from(folder: &Path) -> Self {
         folder.to_owned().into()

@@ -68,11 +68,11 @@ fn counts_pass_32_bits<D: Device>(_: &D) {
 #[cfg(target_pointer_width = "64")]
 fn counts_pass_32_bits<D: Device>(dev: &D) {
     let shape = (65_536, 65_536);
-    let x = dev.tensor_from_strided(&[1f32], shape, &[0, 0], 0);
+    let x = dev.tensor_from_strided([1f32], shape, &[0, 0], 0);
     assert_eq!((x.sum().item(), x.mean().item(), x.norm().item()), (2f32.powi(32), 1., 65_536.));
-    let flags = dev.tensor_from_strided(&[true, false, true], (1usize << 31, 3), &[0, 1], 0);
+    let flags = dev.tensor_from_strided([true, false, true], (1usize << 31, 3), &[0, 1], 0);
     assert_eq!(flags.sum().item(), 1 << 32);
-    let rows = dev.tensor_from_strided(&[2f32, 7., -0.5], (1usize << 40, 3), &[0, 1], 0);
+    let rows = dev.tensor_from_strided([2f32, 7., -0.5], (1usize << 40, 3), &[0, 1], 0);
     assert_eq!((rows.max().item(), rows.mean_along(Axis::<0>).to_vec()), (7., vec![2., 7., -0.5]));
     assert_error(rows.try_sum_along(Axis::<1>), ErrorKind::Memory, &["sum_along"]);
 }
