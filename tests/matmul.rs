@@ -122,7 +122,8 @@ fn matches_a_naive_loop<E: Number, D: Device>(dev: &D, sizes: [usize; 4], shared
 }
 
 /// `[batch, m, k, n]` that reach the tiny, thin, tiled and split methods, on several threads.
-const SIZES: [[usize; 4]; 15] = [
+const SIZES: [[usize; 4]; 16] = [
+    [20, 9, 17, 18],
     [1, 130, 1100, 140],
     [3, 50, 530, 40],
     [1, 2, 900, 500],
@@ -225,7 +226,7 @@ fn wrong_sizes_are_errors<D: Device>(dev: &D) {
     let (a, b) = (repeated(dev, 1f32, [2, 3]), repeated(dev, 1., [4, 5]));
     assert_error(a.try_matmul(&b), ErrorKind::Shape, &["matmul", "(2, 3)", "(4, 5)"]);
     let repeat =
-        |rows: usize, columns: usize| dev.tensor_from_strided(&[1f32], (rows, columns), &[0, 0], 0);
+        |rows: usize, columns: usize| dev.tensor_from_strided([1f32], (rows, columns), &[0, 0], 0);
     assert_error(
         repeat(1 << 25, 1).try_matmul(&repeat(1, 1 << 25)),
         ErrorKind::Memory,

@@ -192,7 +192,7 @@ impl Layer {
             inputs.add(self.position + 1, |_| Ok(gradient.clone()))?;
         }
         let Some(input) = &self.input else { return Ok(()) };
-        add_product(inputs, self.position, &gradient.transposed(), input, self.is_column_major)
+        add_product(inputs, self.position, [gradient, input], [true, false], self.is_column_major)
     }
 }
 
@@ -231,7 +231,7 @@ impl Rule {
             self.first.add_to_parameters(&gradient, inputs)?;
         }
         if let Some(weight) = &self.first.weight {
-            add_product(inputs, 0, &gradient, weight, false)?;
+            add_product(inputs, 0, [&gradient, weight], [false; 2], false)?;
         }
         drop(gradient);
         residual.map_or(Ok(()), |(position, upstream)| inputs.add(position, |_| Ok(upstream)))

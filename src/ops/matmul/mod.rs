@@ -7,7 +7,7 @@ mod tests;
 pub use linear::{Affine, feed_forward, linear};
 
 use tensure_kernels::traits::Product;
-use tensure_kernels::{Device, Number, Sizes};
+use tensure_kernels::{Device, Layout, Number, Sizes, View};
 use tensure_macros::operation;
 use tensure_shapes::{MatMulShape, Shape};
 
@@ -81,14 +81,26 @@ fn product(left: &Var, right: &Var, bias: Option<&Var>) -> Result<Var> {
     Ok(Var::record(result, inputs, |_| {
         let has_bias = bias.is_some();
         let [left_flipped, right_flipped] = [left, right].map(|side| is_column_major(side));
-        let for_left = left.needs_grad().then(|| right.transposed());
-        let for_right = right.needs_grad().then(|| left.transposed());
+        let for_left = left.needs_grad().then(|| right.raw().clone());
+        let for_right = right.needs_grad().then(|| left.raw().clone());
         move |gradient, inputs| {
             if let Some(right) = &for_left {
-                add_product(inputs, 0, &gradient, &conjugate(right)?, left_flipped)?;
+                add_product(
+                    inputs,
+                    0,
+                    [&gradient, &conjugate(right)?],
+                    [false, true],
+                    left_flipped,
+                )?;
             }
             if let Some(left) = &for_right {
-                add_product(inputs, 1, &conjugate(left)?, &gradient, right_flipped)?;
+                add_product(
+                    inputs,
+                    1,
+                    [&conjugate(left)?, &gradient],
+                    [true, false],
+                    right_flipped,
+                )?;
             }
             if has_bias { inputs.add(2, |_| Ok(gradient)) } else { Ok(()) }
         }
@@ -106,28 +118,47 @@ pub fn multiply(
     Ok(RawTensor::new(left.device().multiply_matrices(&product)?, *product.result()))
 }
 
-/// Adds a product to the gradient of an input, whose leading axes the product's rows may stand for.
+/// Adds the product of two sides, each transposed if `turned` says so, to the gradient of an input.
+/// The product's rows may stand for all of the input's leading axes.
 ///
 /// A gradient is laid out as its operand is, so that a transposed weight gets a dense one.
 fn add_product(
     inputs: &mut Inputs<'_>,
     input: usize,
-    left: &RawTensor,
-    right: &RawTensor,
+    [left, right]: [&RawTensor; 2],
+    turned: [bool; 2],
     column_major: bool,
 ) -> Result<()> {
-    if column_major {
-        let turned = || multiply(&right.transposed(), &left.transposed(), None);
-        return inputs.add(input, |_| Ok(turned()?.transposed()));
-    }
-    if inputs.has_gradient(input) {
-        let product = Product::new(left.view()?, right.view()?, None)?;
+    let (left, right, turned) =
+        if column_major { (right, left, [!turned[1], !turned[0]]) } else { (left, right, turned) };
+    let (mut left_layout, mut right_layout) = (None, None);
+    let product = Product::new(
+        side(left, turned[0], &mut left_layout)?,
+        side(right, turned[1], &mut right_layout)?,
+        None,
+    )?;
+    if !column_major && inputs.has_gradient(input) {
         return inputs.update(input, |sum| left.device().add_product(&product, sum.compact_mut()?));
     }
     inputs.add(input, |sizes| {
-        let gradient = multiply(left, right, None)?;
-        if gradient.rank() == sizes.len() { Ok(gradient) } else { gradient.reshape(sizes) }
+        let (buffer, layout) = (left.device().multiply_matrices(&product)?, product.result());
+        match layout.rank() {
+            rank if column_major => {
+                Ok(RawTensor::new(buffer, layout.swap_axes(rank - 2, rank - 1)))
+            }
+            rank if rank == sizes.len() => Ok(RawTensor::new(buffer, *layout)),
+            _ => RawTensor::dense(buffer, sizes),
+        }
     })
+}
+
+/// A view of a tensor or of its transpose, whose layout `room` then holds.
+#[inline]
+fn side<'a>(x: &'a RawTensor, turned: bool, room: &'a mut Option<Layout>) -> Result<View<'a>> {
+    if !turned {
+        return x.view();
+    }
+    View::new(x.buffer(), room.insert(x.layout().swap_axes(x.rank() - 2, x.rank() - 1)))
 }
 
 fn is_column_major(x: &RawTensor) -> bool {

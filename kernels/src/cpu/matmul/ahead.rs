@@ -5,8 +5,8 @@
 
 use std::hint::select_unpredictable;
 
+use super::access::prefetch;
 use super::matrix::Matrix;
-use super::tile::prefetch;
 
 /// The bytes in a cache line.
 const LINE: usize = 64;
@@ -90,7 +90,7 @@ impl Ahead {
     /// Spreads the regions over `tiles` tiles. What does not fit at a line a fetch is left out.
     pub fn new(regions: [Region; 3], tiles: usize, fetches: usize) -> Self {
         let bytes: usize = regions.iter().map(Region::bytes).sum();
-        let pace = (bytes / tiles.max(1) * 5 / 4).clamp(fetches * LINE / 4, fetches * LINE);
+        let pace = (bytes / tiles.max(1) * 5 / 4).clamp(fetches * LINE / 2, fetches * LINE);
         Self { regions, fetches, pace, ..Self::default() }
     }
 

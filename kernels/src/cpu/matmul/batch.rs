@@ -26,6 +26,7 @@ impl Side {
         Self { starts, sizes, strides }
     }
 
+    #[inline(always)]
     pub fn matrix<'a, T: Copy>(&self, data: &'a [T], index: usize) -> Matrix<'a, T> {
         Matrix::new(data, self.starts.offset_of(index), self.sizes, self.strides)
     }
@@ -83,8 +84,17 @@ impl Batch {
     }
 
     /// One of the blocks of `size`. They do not overlap.
+    #[inline]
     pub fn place(&self, size: [usize; 2], index: usize) -> Place {
         let [m, _, n] = self.dimensions();
+        if size == [m, n] {
+            return Place {
+                matrix: index,
+                rows: 0..m,
+                columns: 0..n,
+                stacked_rows: index * m..(index + 1) * m,
+            };
+        }
         let (down, across) = (m.div_ceil(size[0]), n.div_ceil(size[1]));
         let part =
             |index: usize, size: usize, len: usize| index * size..len.min((index + 1) * size);

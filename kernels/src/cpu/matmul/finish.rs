@@ -2,9 +2,9 @@
 
 use fearless_simd::prelude::*;
 
+use super::access::{load, store};
 use super::ahead::Region;
 use super::matrix::{Matrix, MatrixMut};
-use super::tile::{load, store};
 use crate::cpu::elementwise::RowLoop;
 use crate::cpu::math;
 use crate::cpu::parallel::Disjoint;

@@ -2,8 +2,8 @@
 
 use fearless_simd::{Simd, SimdBase};
 
+use super::access::{load, store};
 use super::matrix::{Matrix, MatrixMut};
-use super::tile::{load, store};
 use crate::cpu::simd::Level;
 use crate::{bf16, f16};
 

@@ -13,7 +13,7 @@ use super::packed::Packed;
 use crate::{Result, View};
 
 /// The most rows of a product whose packing is worth the memory to save.
-pub(super) const MOST_ROWS: usize = 256;
+pub(super) const MOST_ROWS: usize = 128;
 /// The bytes that the process may keep.
 const BUDGET: usize = 64 << 20;
 static SPENT: AtomicUsize = AtomicUsize::new(0);

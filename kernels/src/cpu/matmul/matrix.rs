@@ -3,6 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use crate::{Element, View};
+
 /// A matrix to read, with any strides.
 #[derive(Clone, Copy)]
 pub struct Matrix<'a, T> {
@@ -34,6 +36,23 @@ impl<'a, T: Copy> Matrix<'a, T> {
         let start = data.as_ptr().wrapping_add(offset);
         let [row_stride, column_stride] = strides;
         Self { start, rows, columns, row_stride, column_stride, borrow: PhantomData }
+    }
+
+    /// A view of rank 2 on the CPU, which is known to stay inside its buffer.
+    #[inline(always)]
+    pub(super) fn of_view(view: View<'a>) -> Option<Self>
+    where
+        T: Element,
+    {
+        let layout = view.layout();
+        let (&[rows, columns], &[row_stride, column_stride]) =
+            (&**layout.sizes(), layout.strides())
+        else {
+            return None;
+        };
+        let data = (view.dtype() == T::DTYPE).then(|| view.buffer().host::<T>().ok())??;
+        let start = data.as_ptr().wrapping_add(layout.offset());
+        Some(Self { start, rows, columns, row_stride, column_stride, borrow: PhantomData })
     }
 
     /// The row-major matrix at the start of `data`.
@@ -186,12 +205,23 @@ impl<'a, T: Copy> MatrixMut<'a, T> {
         }
     }
 
+    /// All elements of a matrix that has no gaps between its rows.
+    #[inline]
+    pub(super) fn elements(&mut self) -> &mut [T] {
+        assert!(self.row_stride == self.columns);
+        // SAFETY: these are the rows' elements, and `&mut self` makes this the only reference.
+        unsafe { std::slice::from_raw_parts_mut(self.start, self.rows * self.columns) }
+    }
+
     /// Sets the elements to what a product is then added to.
     pub(super) fn begin(&mut self, start: Start<'_, T>)
     where
         T: Default,
     {
         let columns = self.columns;
+        if matches!(start, Start::Zero) && self.row_stride == columns {
+            return self.elements().fill(T::default());
+        }
         for row in 0..self.rows {
             match start {
                 Start::Zero => self.row(row).fill(T::default()),

@@ -3,6 +3,7 @@
 //! Other kernels use them inside their own tasks: [`multiply`] for one product of [`Matrix`] views,
 //! and [`Packed`] for a right side that is used many times or a [`Gathered`] left side.
 
+mod access;
 mod ahead;
 mod batch;
 mod finish;
@@ -19,15 +20,16 @@ mod thin;
 mod tile;
 mod tiled;
 
+pub(super) use access::{load, prefetch, store};
 pub(super) use matrix::{Matrix, MatrixMut, Start};
 pub(super) use multiply::{Multiply, multiply};
 pub(super) use packed::{Accumulator, Gathered, Packed};
-pub(super) use tile::{load, prefetch, store};
 
 use self::batch::Batch;
 use self::finish::Finisher;
 use self::floats::Floats;
 use self::kept::Kept;
+use self::multiply::{is_tiny, tiny};
 use self::singles::{Method, Singles};
 use self::tile::Tiling;
 use super::Cpu;
@@ -46,6 +48,7 @@ impl MatMulKernel for Cpu {
         ensure!(dtype != DType::Bool, DType, "cannot multiply matrices of {dtype}");
         let mut out = self.allocate(dtype.widened(), product.result.len())?;
         match dtype {
+            DType::F32 if multiply_if_tiny(product, out.host_mut()?, Start::Zero) => {}
             DType::F32 => self.multiply_singles(product, out.host_mut()?, Start::Zero, None)?,
             DType::F16 | DType::BF16 => {
                 self.multiply_halves(product, out.host_mut()?)?;
@@ -81,7 +84,11 @@ impl MatMulKernel for Cpu {
             && product.bias.is_none()
             && sum.len() == product.result.len()
         {
-            return self.multiply_singles(product, sum.host_mut()?, Start::Existing, None);
+            let sum = sum.host_mut()?;
+            return match multiply_if_tiny(product, sum, Start::Existing) {
+                true => Ok(()),
+                false => self.multiply_singles(product, sum, Start::Existing, None),
+            };
         }
         add_in_passes(self, product, sum)
     }
@@ -109,6 +116,7 @@ impl Cpu {
         })))
     }
 
+    #[inline(never)]
     fn multiply_as<T: Multiply>(&self, product: &Product<'_>, out: &mut [T]) -> Result<()> {
         let mut copy = None;
         let start = self.biased(product, &mut copy)?.unwrap_or(Start::Zero);
@@ -119,6 +127,7 @@ impl Cpu {
     }
 
     /// Sets `out` to a product with an `f32` left side, plus its bias or else `start`.
+    #[inline(never)]
     fn multiply_singles(
         &self,
         product: &Product<'_>,
@@ -130,8 +139,10 @@ impl Cpu {
         let start = self.biased(product, &mut copy)?.unwrap_or(start);
         let Some(mut out) = stacked(product, out, start) else { return Ok(()) };
         let Product { left, right, .. } = *product;
-        if product.result.rank() == 2 && m.max(k).max(n) <= SMALL && right.dtype() == DType::F32 {
-            multiply(matrix(left)?, matrix(right)?, out.block(0..m, 0..n), start)?;
+        if m.max(k).max(n) <= SMALL
+            && let (Some(left), Some(right)) = (Matrix::of_view(left), Matrix::of_view(right))
+        {
+            multiply(left, right, out.block(0..m, 0..n), start)?;
             finisher.inspect(|finisher| finisher.apply(&mut out));
             return Ok(());
         }
@@ -161,6 +172,7 @@ impl Cpu {
     }
 
     /// Sums in `f32`. The right side is read as it is, so a vector goes on the left.
+    #[inline(never)]
     fn multiply_halves(&self, product: &Product<'_>, out: &mut [f32]) -> Result<()> {
         let turned = [product.right, product.left].map(|side| {
             let rank = side.layout().rank();
@@ -200,10 +212,17 @@ fn stacked<'a, T: Multiply>(
     (k > 0).then_some(out)
 }
 
-/// A view of rank 2.
+/// Computes a single tiny `f32` product with no bias, with as little ado as can be. Returns whether
+/// this is one.
 #[inline(always)]
-fn matrix(view: View<'_>) -> Result<Matrix<'_, f32>> {
-    let (layout, data) = (view.layout(), view.buffer().host()?);
-    let (sizes, strides) = (layout.sizes(), layout.strides());
-    Ok(Matrix::new(data, layout.offset(), [sizes[0], sizes[1]], [strides[0], strides[1]]))
+fn multiply_if_tiny(product: &Product<'_>, out: &mut [f32], start: Start<'_, f32>) -> bool {
+    if let (Some(left), Some(right)) =
+        (Matrix::of_view(product.left), Matrix::of_view(product.right))
+        && is_tiny(left.shape(), right.shape())
+        && product.bias.is_none()
+    {
+        tiny(&left, &right, &mut MatrixMut::dense(out, left.rows, right.columns), start);
+        return true;
+    }
+    false
 }

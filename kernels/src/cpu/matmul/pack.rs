@@ -2,9 +2,10 @@
 
 use fearless_simd::{Simd, SimdBase, f32x4};
 
+use super::access::{load, prefetch, store};
 use super::floats::Floats;
 use super::matrix::{Matrix, MatrixMut, pieces};
-use super::tile::{LINE, ROWS, Tiling, WIDEST, load, prefetch, store};
+use super::tile::{LINE, ROWS, Tiling, WIDEST};
 use crate::cpu::simd::Level;
 
 /// Copies element by element.
@@ -77,7 +78,7 @@ fn for_each_block<const WIDTH: usize>(
     // processor follows by itself.
     for band in pieces(from.columns, LINE) {
         for rows in pieces(from.rows, LINE) {
-            for i in 0..LINE {
+            for i in 0..if from.rows.max(from.columns) > 2 * LINE { LINE } else { 0 } {
                 prefetch(from.address(rows.start + 2 * LINE, band.start + i));
                 if to.row_stride > WIDEST {
                     let ahead = (rows.start + i) * to.row_stride + band.start + 2 * LINE;
@@ -221,9 +222,14 @@ pub(super) fn left_strips(left: Matrix<'_, f32>, strips: &mut [f32], pitch: usiz
             }
         }
     }
-    for row in 0..left.rows {
-        let first = if row < whole { depth } else { 0 };
-        let strip = &mut strips[row / ROWS * pitch..][..ROWS * left.columns];
-        (first..left.columns).for_each(|term| strip[term * ROWS + row % ROWS] = left.at(row, term));
+    for (strip, rows) in pieces(left.rows, ROWS).enumerate() {
+        let first = if rows.end <= whole { depth } else { 0 };
+        let to = strips[strip * pitch..][..ROWS * left.columns].as_chunks_mut::<ROWS>().0;
+        for (term, to) in to.iter_mut().enumerate().skip(first) {
+            for (row, to) in (rows.start..).zip(to) {
+                // SAFETY: the element is in the matrix. A short strip repeats its last row.
+                *to = unsafe { *left.address(row.min(rows.end - 1), term) };
+            }
+        }
     }
 }

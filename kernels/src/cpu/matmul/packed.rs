@@ -8,7 +8,7 @@ use super::matrix::{Matrix, MatrixMut, Start, pieces};
 use super::multiply::{Multiply, multiply};
 use super::pack;
 use super::tile::{Band, Panels, ROWS, Tiling, UNROLLED};
-use super::tiled::{self, Job, Right};
+use super::tiled::{self, Right};
 use crate::Result;
 use crate::cpu::block::Scratch;
 use crate::cpu::parallel::{self, Disjoint, GRAIN};
@@ -201,7 +201,7 @@ impl Accumulator for f32 {
         out: MatrixMut<'_, f32>,
         start: Start<'_, f32>,
     ) -> Result<()> {
-        Job::new(right.tiling, left, Right::Packed(right, 0), out, start, None).run()
+        tiled::multiply(&right.tiling, left, Right::Packed(right, 0), out, start)
     }
 
     fn multiply_gathered(

@@ -12,7 +12,7 @@ use super::tile::{ROWS, Tiling};
 use super::tiled::{self, Job, Right};
 use crate::Result;
 use crate::cpu::block::Scratch;
-use crate::cpu::parallel;
+use crate::cpu::parallel::{self, GRAIN};
 
 /// A batch of products that are summed in `f32`.
 pub(super) struct Singles<'a> {
@@ -35,6 +35,8 @@ pub(super) enum Method {
     /// The results into blocks of this size.
     Blocks([usize; 2]),
     Tiles,
+    /// Each sum into two, and each half as for `Tiles`.
+    Halves,
 }
 
 impl Singles<'_> {
@@ -62,6 +64,17 @@ impl Singles<'_> {
                 let parts = 1 << (cost / TASK).clamp(1, most).ilog2();
                 size[axis] = size[axis].div_ceil(parts).next_multiple_of(least.min(64));
                 Method::Blocks(size)
+            }
+            None if batch.count > 8
+                && !batch.right.is_shared()
+                && tiled::is_small(batch.left.matrix(self.left, 0), n) =>
+            {
+                Method::Blocks([m, n])
+            }
+            // The gradient of a weight, whose terms are the rows of two large tensors. This way a
+            // thread packs only the rows that it has just worked on, and no other thread packs them.
+            None if batch.count == 1 && k >= 1024.max(2 * m.max(n)) && left.row_stride == 1 => {
+                Method::Halves
             }
             None => Method::Tiles,
         }
@@ -91,11 +104,13 @@ impl Singles<'_> {
                 self.by_tiles(Some(&Packed::of_floats(self.tiling, (self.right)(0))?))
             }
             Method::Tiles => self.by_tiles(packed),
+            Method::Halves => self.by_halves(),
         }
     }
 
     /// # Safety
     /// Nothing else may use this place in the results while the matrix to write lives.
+    #[inline(always)]
     unsafe fn operands(
         &self,
         place: &Place,
@@ -128,11 +143,46 @@ impl Singles<'_> {
             product_with(&self.tiling, left, right, out, Start::Zero)
         })?;
         out.begin(start);
-        for (row, sums) in (0..m).cycle().zip(sums.chunks_exact(n)) {
-            out.row(row).iter_mut().zip(sums).for_each(|(out, sum)| *out += sum);
-        }
-        self.finisher.inspect(|finisher| finisher.apply(&mut out));
+        self.add_up(&sums);
         Ok(())
+    }
+
+    fn by_halves(&self) -> Result<()> {
+        let ([m, k, n], threads) = (self.batch.dimensions(), self.threads());
+        let (size, mut later) = (self.tiled_size(threads.div_ceil(2), false), Scratch::new(m * n)?);
+        let sums = MatrixMut::dense(&mut later, m, n);
+        let job = |index: usize| {
+            let (is_later, place) = (
+                index >= self.batch.blocks(size),
+                self.batch.place(size, index % self.batch.blocks(size)),
+            );
+            // SAFETY: each place gets one job in the result, and one in `sums`.
+            let (left, right, mut out, mut start) = unsafe { self.operands(&place) };
+            if is_later {
+                // SAFETY: as above.
+                (out, start) = (unsafe { sums.share(place.rows, place.columns) }, Start::Zero);
+            }
+            let terms = if is_later { k / 2..k } else { 0..k / 2 };
+            let right = Right::Plain(right.block(terms.clone(), 0..out.columns));
+            Job::new(self.tiling, left.block(0..out.rows, terms), right, out, start, None)
+        };
+        Job::run_together((0..2 * self.batch.blocks(size)).map(job).collect(), threads)?;
+        self.add_up(&later);
+        Ok(())
+    }
+
+    /// Adds dense matrices of partial sums to the result of a single product, in order, and finishes it.
+    fn add_up(&self, partial: &[f32]) {
+        let [m, _, n] = self.batch.dimensions();
+        parallel::for_each_range(m, (GRAIN * m).div_ceil(partial.len()), |rows| {
+            // SAFETY: each task has its own rows.
+            let mut out = unsafe { self.out.share(rows.clone(), 0..n) };
+            for sums in partial.chunks_exact(m * n) {
+                let sums = &sums[rows.start * n..rows.end * n];
+                out.elements().iter_mut().zip(sums).for_each(|(out, sum)| *out += sum);
+            }
+            self.finisher.inspect(|finisher| finisher.apply(&mut out));
+        });
     }
 
     fn by_tiles(&self, packed: Option<&Packed<f32>>) -> Result<()> {
@@ -144,14 +194,20 @@ impl Singles<'_> {
                 packed.map_or(Right::Plain(right), |it| Right::Packed(it, place.columns.start));
             Job::new(self.tiling, left, right, out, start, self.finisher)
         };
-        let most = batch.cost([m, n]).saturating_mul(batch.count) / TASK;
-        let threads = if most < 2 { 1 } else { parallel::threads().min(most) };
+        let threads = self.threads();
         if threads == 1 || batch.count > 8 * threads {
             return batch.for_each_block([m, n], &|place| job(place).run());
         }
         let size = self.tiled_size(threads, packed.is_some());
         let jobs = (0..batch.blocks(size)).map(|index| job(batch.place(size, index)));
         Job::run_together(jobs.collect(), threads)
+    }
+
+    /// How many threads the tiles are worth.
+    fn threads(&self) -> usize {
+        let [m, _, n] = self.batch.dimensions();
+        let most = self.batch.cost([m, n]).saturating_mul(self.batch.count) / TASK;
+        if most < 2 { 1 } else { parallel::threads().min(most) }
     }
 
     /// The size of block with which the threads finish soonest.

@@ -3,12 +3,12 @@
 //! The large side is read once, where it lies, in a few streams that are far apart. The processor
 //! fetches ahead in each of those, where neighbouring rows would look like one broken stream.
 
-use fearless_simd::{Simd, SimdBase, SimdFloat};
+use fearless_simd::{Simd, SimdBase, SimdFloat, f32x4};
 
+use super::access::{load, store};
 use super::floats::{Floats, Stored, with_floats};
 use super::matrix::{Matrix, MatrixMut, Start, pieces};
 use super::pack;
-use super::tile::{load, store};
 use crate::Result;
 use crate::cpu::block::Scratch;
 use crate::cpu::simd::Level;
@@ -61,6 +61,7 @@ impl Thin {
         mut out: MatrixMut<'_, f32>,
         start: Start<'_, f32>,
     ) -> Result<()> {
+        assert!([left.rows, right.shape().columns] == [out.rows, out.columns]);
         out.begin(start);
         let (few, large) = match self.transposed {
             true => (right.transposed(), Floats::F32(left.transposed())),
@@ -83,14 +84,19 @@ impl Thin {
             if self.dots {
                 let (out, turn) = (&mut out, self.transposed);
                 with_floats!(large.transposed(), many => add_dots(level, few, many, out, turn));
-            } else if self.transposed {
-                sums.fill(0.0);
-                add_sweep(level, few, large, &mut MatrixMut::dense(sums, rows, columns));
-                for (column, sums) in sums.chunks_exact(columns).enumerate() {
-                    sums.iter().enumerate().for_each(|(row, sum)| out.row(row)[column] += sum);
+                continue;
+            }
+            sums.fill(0.0);
+            let to = match self.transposed {
+                true => &mut MatrixMut::dense(sums, rows, columns),
+                false => &mut out.block(0..rows, 0..columns),
+            };
+            with_floats!(large, large => add_sweep(level, few, large, to));
+            for (column, sums) in sums.chunks_exact(columns).enumerate() {
+                for (row, sum) in sums.iter().enumerate() {
+                    // SAFETY: `sums` is the transpose of the result, if it is not empty.
+                    unsafe { *out.start.add(row * out.row_stride + column) += sum };
                 }
-            } else {
-                add_sweep(level, few, large, &mut out);
             }
         }
         Ok(())
@@ -105,132 +111,200 @@ fn add_dots<W: Stored>(
     out: &mut MatrixMut<'_, f32>,
     transposed: bool,
 ) {
-    let apart = many.rows.div_ceil(STREAMS);
-    for first in 0..apart {
-        let others = std::array::from_fn(|j| many.row((first + j * apart).min(many.rows - 1)));
-        for rows in pieces(few.rows, TOGETHER) {
-            let lines = std::array::from_fn(|i| few.row((rows.start + i).min(rows.end - 1)));
-            let mut sums = [[0.0; STREAMS]; TOGETHER];
-            let done = dispatch!(level, simd => match rows.len() {
-                1 => dots::<_, W, 1>(simd, &lines, &others, &mut sums),
-                _ => dots::<_, W, TOGETHER>(simd, &lines, &others, &mut sums),
-            });
-            for ((i, line), sums) in rows.zip(lines).zip(sums) {
-                for ((j, other), sum) in (first..many.rows).step_by(apart).zip(others).zip(sums) {
-                    let rest = line[done..].iter().zip(&other[done..]);
-                    let (row, column) = if transposed { (j, i) } else { (i, j) };
-                    out.row(row)[column] += rest.fold(sum, |sum, (a, b)| sum + a * b.widen());
+    let sizes = if transposed { [out.columns, out.rows] } else { [out.rows, out.columns] };
+    assert!(sizes == [few.rows, many.rows] && few.columns == many.columns);
+    assert!(few.has_runs() && many.has_runs());
+    let steps = if transposed { [1, out.row_stride] } else { [out.row_stride, 1] };
+    let (apart, out) = (many.rows.div_ceil(STREAMS), out.start);
+    dispatch!(level, simd => for first in 0..apart {
+        let (mut row, mut left) = (0, few.rows);
+        while left > 0 {
+            let rows = few.block(row..row + left.min(TOGETHER), 0..few.columns);
+            let out = out.wrapping_add(row * steps[0]);
+            // SAFETY: the sizes and the runs were checked, and `out` is at the first of these rows.
+            unsafe {
+                match left {
+                    1 => dots::<_, W, 1>(simd, rows, many, [first, apart], out, steps),
+                    _ => dots::<_, W, TOGETHER>(simd, rows, many, [first, apart], out, steps),
                 }
             }
+            (row, left) = (row + rows.rows, left - rows.rows);
         }
-    }
+    });
 }
 
-/// The sums of the first `R` rows over the terms that make whole vectors. Returns how many those are.
+/// Adds the dot products of at most `R` rows with the rows `first`, `first + apart` and so on of `many`.
+///
+/// # Safety
+/// The rows are runs of one length. The product of rows `i` and `j` is writable at `out` plus `steps`
+/// times those.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
-fn dots<S: Simd, W: Stored, const R: usize>(
+unsafe fn dots<S: Simd, W: Stored, const R: usize>(
     simd: S,
-    rows: &[&[f32]; TOGETHER],
-    others: &[&[W]; STREAMS],
-    totals: &mut [[f32; STREAMS]; TOGETHER],
-) -> usize {
-    let (len, lanes) = (rows[0].len(), S::f32s::LEN);
-    assert!(rows.iter().all(|row| row.len() == len) && others.iter().all(|row| row.len() == len));
-    let zero = S::f32s::splat(simd, 0.0);
+    few: Matrix<'_, f32>,
+    many: Matrix<'_, W>,
+    [first, apart]: [usize; 2],
+    out: *mut f32,
+    steps: [usize; 2],
+) {
+    let (len, lanes, zero) = (few.columns, S::f32s::LEN, S::f32s::splat(simd, 0.0));
+    // Past the last row of either side, that row is read again.
+    let (mut rows, mut others) = ([few.start; R], [many.start; STREAMS]);
+    for i in 0..R {
+        rows[i] = few.address(i.min(few.rows - 1), 0);
+    }
+    for j in 0..STREAMS {
+        others[j] = many.address((first + j * apart).min(many.rows - 1), 0);
+    }
     let mut sums = [[zero; STREAMS]; R];
     for at in (0..len / lanes).map(|vector| vector * lanes) {
         let mut factors = [zero; R];
         for i in 0..R {
             // SAFETY: every row has `len` elements, and the vector ends within them.
-            factors[i] = unsafe { load(simd, rows[i].as_ptr().add(at)) };
+            factors[i] = unsafe { load(simd, rows[i].add(at)) };
         }
         for j in 0..STREAMS {
             // SAFETY: as above.
-            let other = unsafe { W::load(simd, others[j].as_ptr().add(at)) };
+            let other = unsafe { W::load(simd, others[j].add(at)) };
             for i in 0..R {
                 sums[i][j] = factors[i].mul_add(other, sums[i][j]);
             }
         }
     }
+    let mut totals = [[0.0; STREAMS]; R];
     for i in 0..R {
+        totals[i] = sum_each(simd, sums[i]);
+    }
+    for (i, mut totals) in totals.into_iter().enumerate().take(few.rows) {
+        if len % lanes != 0 {
+            // SAFETY: every row has `len` elements.
+            unsafe { add_terms(&mut totals, rows[i], others, len / lanes * lanes..len) };
+        }
         for j in 0..STREAMS {
-            totals[i][j] = sums[i][j].reduce_sum();
+            if first + j * apart < many.rows {
+                // SAFETY: the caller's promise.
+                unsafe { *out.add(i * steps[0] + (first + j * apart) * steps[1]) += totals[j] };
+            }
         }
-    }
-    len / lanes * lanes
-}
-
-/// Adds `few * large`, where the rows of `large` are runs, by reading a few of those at a time.
-fn add_sweep(level: Level, few: Matrix<'_, f32>, large: Floats<'_>, out: &mut MatrixMut<'_, f32>) {
-    // A missing term is zero times a row of zeros, since zero times a real row could be NaN.
-    static ZEROS: [u32; 16] = [0; 16];
-    let apart = few.columns.div_ceil(TERMS);
-    for first in 0..apart {
-        let mut factors = [[0.0; TERMS]; SWEPT_ROWS];
-        let terms = (first..few.columns).step_by(apart);
-        for (row, factors) in factors[..few.rows].iter_mut().enumerate() {
-            terms.clone().zip(factors).for_each(|(term, factor)| *factor = few.at(row, term));
-        }
-        with_floats!(large, large => {
-            let mut lines = [(ZEROS.as_ptr().cast(), 0); TERMS];
-            terms.zip(&mut lines).for_each(|(term, line)| *line = (large.row(term).as_ptr(), usize::MAX));
-            assert!(large.columns == out.columns);
-            // SAFETY: each line is a row as long as those of `out`, or a vector that is not left.
-            unsafe { sweep(level, &factors[..few.rows], lines, out) }
-        });
     }
 }
 
-/// Adds to each row of `out` the sum of `lines` weighted by its `factors`.
-///
+/// The sum of the lanes of each of four vectors, which takes fewer shuffles than one by one.
+#[inline(always)]
+fn sum_each<S: Simd>(simd: S, vectors: [S::f32s; STREAMS]) -> [f32; STREAMS] {
+    let mut fours = [f32x4::splat(simd, 0.0); STREAMS];
+    for j in 0..STREAMS {
+        let parts = vectors[j].as_slice().as_chunks::<4>().0;
+        fours[j] = f32x4::load_array(simd, parts[0]);
+        for &part in &parts[1..] {
+            fours[j] += f32x4::load_array(simd, part);
+        }
+    }
+    let ((a, b), (c, d)) = (fours[0].interleave(fours[2]), fours[1].interleave(fours[3]));
+    let (low, high) = (a + b).interleave(c + d);
+    (low + high).to_array()
+}
+
 /// # Safety
-/// Each line is an address and a mask. A vector that fits in a row of `out` at some column must be
-/// readable at the address plus the masked column.
-#[allow(clippy::needless_range_loop, reason = "constant indices keep the lines in registers")]
-unsafe fn sweep<W: Stored>(
+/// `row` and each of `others` must be readable at `terms`.
+#[inline(never)]
+unsafe fn add_terms<W: Stored>(
+    totals: &mut [f32; STREAMS],
+    row: *const f32,
+    others: [*const W; STREAMS],
+    terms: std::ops::Range<usize>,
+) {
+    for at in terms {
+        for (total, other) in totals.iter_mut().zip(others) {
+            // SAFETY: the caller's promise.
+            *total += unsafe { *row.add(at) * (*other.add(at)).widen() };
+        }
+    }
+}
+
+/// Adds `few * large`, where the rows of both are runs, by reading a few of the latter at a time.
+fn add_sweep<W: Stored>(
     level: Level,
-    factors: &[[f32; TERMS]],
-    lines: [(*const W, usize); TERMS],
+    few: Matrix<'_, f32>,
+    large: Matrix<'_, W>,
     out: &mut MatrixMut<'_, f32>,
 ) {
-    #[inline(always)]
-    unsafe fn vectors<S: Simd, W: Stored>(
-        simd: S,
-        factors: &[[f32; TERMS]],
-        lines: &[(*const W, usize); TERMS],
-        out: &mut MatrixMut<'_, f32>,
-    ) -> usize {
-        let (lanes, zero) = (S::f32s::LEN, S::f32s::splat(simd, 0.0));
-        let (first, columns, row_stride) = (out.start, out.columns, out.row_stride);
-        for at in (0..columns / lanes).map(|vector| vector * lanes) {
-            let mut values = [zero; TERMS];
-            for term in 0..TERMS {
-                // SAFETY: the caller's promise.
-                values[term] = unsafe { W::load(simd, lines[term].0.add(at & lines[term].1)) };
+    assert!([few.rows, few.columns, large.columns] == [out.rows, large.rows, out.columns]);
+    assert!(few.rows <= SWEPT_ROWS && few.has_runs() && large.has_runs());
+    let apart = few.columns / TERMS;
+    // SAFETY: the sizes and the runs were checked, and these terms are among the product's.
+    let done = dispatch!(level, simd => unsafe {
+        for first in 0..apart {
+            sweep::<_, W, TERMS>(simd, few, large, [first, apart], out);
+        }
+        for term in apart * TERMS..few.columns {
+            sweep::<_, W, 1>(simd, few, large, [term, 0], out);
+        }
+        out.columns - out.columns % lanes(simd)
+    });
+    for terms in pieces(if done < out.columns { few.columns } else { 0 }, TERMS) {
+        for row in 0..few.rows {
+            for column in done..out.columns {
+                let products =
+                    terms.clone().map(|term| few.at(row, term) * large.at(term, column).widen());
+                out.row(row)[column] += products.sum::<f32>();
             }
-            for (row, factors) in factors.iter().enumerate() {
-                let mut sum = values[0] * factors[0];
-                for term in 1..TERMS {
-                    sum = values[term].mul_add(factors[term], sum);
+        }
+    }
+}
+
+#[inline(always)]
+fn lanes<S: Simd>(_: S) -> usize {
+    S::f32s::LEN
+}
+
+/// Adds the `T` terms `first`, `first + apart` and so on to the columns that make whole vectors.
+///
+/// # Safety
+/// As [`add_sweep`] checks, and the product has these terms.
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "constant indices keep the values in registers")]
+unsafe fn sweep<S: Simd, W: Stored, const T: usize>(
+    simd: S,
+    few: Matrix<'_, f32>,
+    large: Matrix<'_, W>,
+    [first, apart]: [usize; 2],
+    out: &mut MatrixMut<'_, f32>,
+) {
+    let (lanes, zero) = (S::f32s::LEN, S::f32s::splat(simd, 0.0));
+    let (start, row_stride) = (out.start, out.row_stride);
+    let (mut lines, mut factors) = ([large.start; T], [[0.0; T]; SWEPT_ROWS]);
+    for term in 0..T {
+        lines[term] = large.address(first + term * apart, 0);
+        for row in 0..few.rows {
+            // SAFETY: the caller's promise.
+            factors[row][term] = unsafe { *few.address(row, first + term * apart) };
+        }
+    }
+    for at in (0..out.columns / lanes).map(|vector| vector * lanes) {
+        let mut values = [zero; T];
+        for term in 0..T {
+            // SAFETY: the vector is in a row of `large`.
+            values[term] = unsafe { W::load(simd, lines[term].add(at)) };
+        }
+        macro_rules! add_row {
+            ($row:expr) => {{
+                let mut sum = values[0] * factors[$row][0];
+                for term in 1..T {
+                    sum = values[term].mul_add(factors[$row][term], sum);
                 }
                 // SAFETY: the vector is in a row of `out`.
                 unsafe {
-                    let place = first.add(row * row_stride + at);
+                    let place = start.add($row * row_stride + at);
                     store(sum + load::<S, S::f32s>(simd, place), place);
                 }
-            }
+            }};
         }
-        columns / lanes * lanes
-    }
-    assert!(factors.len() == out.rows);
-    // SAFETY: the caller's promise.
-    let done = dispatch!(level, simd => unsafe { vectors(simd, factors, &lines, out) });
-    for column in done..out.columns {
-        // SAFETY: the caller's promise.
-        let values = lines.map(|(line, mask)| unsafe { *line.add(column & mask) }.widen());
-        for (row, factors) in factors.iter().enumerate() {
-            out.row(row)[column] += values.iter().zip(factors).map(|(a, b)| a * b).sum::<f32>();
+        // Apart from the loop, so that a single row's factors stay in registers.
+        add_row!(0);
+        for row in 1..few.rows {
+            add_row!(row);
         }
     }
 }

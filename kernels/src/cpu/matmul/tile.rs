@@ -6,6 +6,7 @@
 
 use fearless_simd::{Simd, SimdBase, SimdFloat};
 
+use super::access::{load, prefetch, prefetch_to_write, store};
 use super::ahead::Ahead;
 use super::matrix::{Matrix, MatrixMut, Start};
 use crate::cpu::simd::{self, Level};
@@ -34,6 +35,7 @@ pub struct Tiling {
 macro_rules! tiling {
     ($level:ident, $variant:ident, $vector:ident, $vectors:literal) => {{
         unsafe fn run(level: Level, work: &Strip<'_>, ahead: &mut Ahead) {
+            #[allow(irrefutable_let_patterns, reason = "some targets have one level")]
             let Level::$variant(simd) = level else { unreachable!("a tiling keeps its level") };
             // SAFETY: the strip's addresses are as its fields describe them.
             dispatch!(@with simd, simd => unsafe { strip::<_, fearless_simd::$vector<_>, $vectors>(simd, work, ahead) })
@@ -256,8 +258,12 @@ unsafe fn tiles<
         let mut right = strip.right.wrapping_add(panel * strip.panel_stride);
         // A short sum ends before a fetch would arrive.
         if strip.terms.len() >= 4 * LINE {
-            for row in 0..R {
-                prefetch(strip.out.wrapping_add(row * strip.out_stride + first + N * V::LEN - 1));
+            let mut last = strip.out.wrapping_add(first + N * V::LEN - 1);
+            for _ in 0..R {
+                for line in 0..(N * V::LEN).div_ceil(LINE) {
+                    prefetch_to_write(last.wrapping_sub(line * LINE), V::LEN);
+                }
+                last = last.wrapping_add(strip.out_stride);
             }
             if STEP == 0
                 && let Some(&term) = strip.terms.get(panel * LINE)
@@ -351,42 +357,32 @@ unsafe fn tiles<
 /// Writes the strip's columns from `first` on, whose sums are in rows of [`WIDEST`] at `sums`.
 #[inline(never)]
 unsafe fn finish_ragged(strip: &Strip<'_>, first: usize, sums: *const f32) {
-    for row in 0..strip.rows {
-        for column in first..strip.columns {
-            // SAFETY: the element is in the strip, and the caller has written its sum.
+    #[inline(always)]
+    unsafe fn finish<const N: usize>(strip: &Strip<'_>, column: usize, sums: *const f32) {
+        for row in 0..strip.rows {
+            // SAFETY: the elements are in the strip, and their sums have been written.
             unsafe {
-                let mut sum = *sums.add(row * WIDEST + column - first);
+                let mut sums = *sums.add(row * WIDEST).cast::<[f32; N]>();
                 if !strip.addend.is_null() {
-                    sum += *strip.addend.add(row * strip.addend_stride + column);
+                    let addend =
+                        *strip.addend.add(row * strip.addend_stride + column).cast::<[f32; N]>();
+                    (0..N).for_each(|i| sums[i] += addend[i]);
                 }
-                *strip.out.add(row * strip.out_stride + column) = sum;
+                *strip.out.add(row * strip.out_stride + column).cast() = sums;
             }
         }
     }
-}
-
-/// # Safety
-/// A vector's worth of elements at `from` must be readable.
-#[inline(always)]
-pub unsafe fn load<S: Simd, V: SimdBase<S, Element = f32>>(simd: S, from: *const f32) -> V {
-    // SAFETY: the caller's promise.
-    V::load_array(simd, unsafe { from.cast::<V::Array>().read_unaligned() })
-}
-
-/// # Safety
-/// A vector's worth of elements at `to` must be writable.
-#[inline(always)]
-pub unsafe fn store<S: Simd, V: SimdBase<S, Element = f32>>(vector: V, to: *mut f32) {
-    // SAFETY: the caller's promise.
-    unsafe { to.cast::<V::Array>().write_unaligned(vector.to_array()) }
-}
-
-/// Starts to fetch the cache line at any address.
-#[inline(always)]
-pub fn prefetch(_address: *const f32) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: x86-64 always has SSE, and a prefetch never faults.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    let mut column = first;
+    while column < strip.columns {
+        let sums = sums.wrapping_add(column - first);
+        // SAFETY: that many columns are left.
+        column += unsafe {
+            match strip.columns - column {
+                8.. => (finish::<8>(strip, column, sums), 8).1,
+                4.. => (finish::<4>(strip, column, sums), 4).1,
+                2.. => (finish::<2>(strip, column, sums), 2).1,
+                _ => (finish::<1>(strip, column, sums), 1).1,
+            }
+        };
     }
 }

@@ -23,8 +23,8 @@ use crate::cpu::parallel;
 
 /// The most terms that a tile sums at once.
 const DEPTH: usize = 512;
-/// The elements in a packed block of the right side: about half of a small second-level cache.
-const BLOCK: usize = 72 * 1024;
+/// The elements in a packed block of the right side: half of a small second-level cache.
+const BLOCK: usize = 64 * 1024;
 /// The rows of a band that is packed. They make whole cache lines of a transposed left side.
 const BAND: usize = 8 * ROWS;
 /// The most rows of any band.
@@ -35,11 +35,12 @@ const NEAR: usize = 6 * 1024;
 const LEFT_ROOM: usize = BAND / ROWS * pack::strip_pitch(DEPTH);
 
 /// Lends this thread's room for a packed band and block, which is likely to be in its cache.
-fn with_workspace(work: &mut dyn FnMut(&mut [f32], &mut [f32])) -> Result<()> {
-    thread_local!(static SPARE: Cell<Option<Scratch<f32>>> = const { Cell::new(None) });
+#[inline(always)]
+fn with_workspace(work: impl FnOnce(&mut [f32], &mut [f32])) -> Result<()> {
+    thread_local!(static SPARE: Cell<Option<Box<Scratch<f32>>>> = const { Cell::new(None) });
     let mut room = match SPARE.try_with(Cell::take) {
         Ok(Some(room)) => room,
-        _ => Scratch::new(LEFT_ROOM + BLOCK + WIDEST * DEPTH)?,
+        _ => Box::new(Scratch::new(LEFT_ROOM + BLOCK + WIDEST * DEPTH)?),
     };
     let (left, right) = room.split_at_mut(LEFT_ROOM);
     work(left, right);
@@ -51,7 +52,7 @@ fn with_workspace(work: &mut dyn FnMut(&mut [f32], &mut [f32])) -> Result<()> {
 /// The terms of each block of a right side. A left side that has to be packed is packed once for
 /// each block, so the blocks are then shallower and wider.
 pub(super) fn block_depth(depth: usize, is_scattered: bool) -> usize {
-    even_size(depth, if is_scattered { DEPTH / 2 } else { DEPTH }, UNROLLED)
+    even_size(depth, if is_scattered { DEPTH * 3 / 8 } else { DEPTH }, UNROLLED)
 }
 
 /// The most columns of each block of a right side, whose blocks have this depth.
@@ -61,7 +62,7 @@ pub(super) fn block_columns(tiling: &Tiling, depth: usize, columns: usize) -> us
 
 /// Whether the terms of a left side lie too far apart to stay in the cache.
 pub(super) fn is_scattered(left: Matrix<'_, f32>) -> bool {
-    left.column_stride.unsigned_abs().saturating_mul(left.columns.min(DEPTH)) > NEAR
+    left.column_stride.unsigned_abs().saturating_mul(left.columns.min(DEPTH / 2)) > NEAR
 }
 
 /// The right side of a [`Job`].
@@ -70,6 +71,66 @@ pub(super) enum Right<'a> {
     Plain(Floats<'a>),
     /// The columns from this one on, which is the first of a panel.
     Packed(&'a Packed<f32>, usize),
+}
+
+/// Computes a product that has at least one term, on the calling thread.
+pub(super) fn multiply(
+    tiling: &Tiling,
+    left: Matrix<'_, f32>,
+    right: Right<'_>,
+    mut out: MatrixMut<'_, f32>,
+    start: Start<'_, f32>,
+) -> Result<()> {
+    let [m, k, n] = [left.rows, left.columns, out.columns];
+    if !is_small(left, n) {
+        return Job::new(*tiling, left, right, out, start, None).run();
+    }
+    let mut tables = Tables::new();
+    let (rows, terms) = tables.fill([m, k], left, None);
+    let band = Band { start: left.start, rows, terms, term_step: Some(left.column_stride) };
+    with_workspace(|_, room| {
+        let panels = right.panels(tiling, [0..k, 0..n], m, room, false);
+        // SAFETY: the offsets reach the elements of `left`.
+        unsafe { tiling.multiply(&band, &panels, &mut out, start, &mut Ahead::default()) };
+    })
+}
+
+/// Whether a product is one step, and too short to plan for.
+pub(super) fn is_small(left: Matrix<'_, f32>, columns: usize) -> bool {
+    left.rows <= 2 * BAND && left.columns.max(columns) <= 128 && !is_scattered(left)
+}
+
+impl<'a> Right<'a> {
+    /// A block as panels for `rows` rows. If it has to be packed, `room` gets it unless it `holds` it.
+    #[inline(always)]
+    fn panels(
+        self,
+        tiling: &Tiling,
+        [terms, columns]: [Range<usize>; 2],
+        rows: usize,
+        room: &'a mut [f32],
+        holds: bool,
+    ) -> Panels<'a> {
+        let (depth, width) = (terms.len(), columns.len());
+        let block = match self {
+            Self::Plain(right) => right.block(terms, columns),
+            Self::Packed(right, first) => {
+                let panels = right.panels(terms, first + columns.start..first + columns.end);
+                return Panels::packed(tiling, panels, depth, width);
+            }
+        };
+        if let Floats::F32(block) = block
+            && block.row_stride.unsigned_abs().saturating_mul(depth) <= NEAR
+            && rows <= 2 * BAND
+            && let Some(panels) = Panels::in_place(tiling, block)
+        {
+            return panels;
+        }
+        if !holds {
+            pack::right_floats(tiling, block, room);
+        }
+        Panels::packed(tiling, room, depth, width)
+    }
 }
 
 /// A product that has at least one term, as steps. Several threads can share them.
@@ -170,27 +231,24 @@ impl<'a> Job<'a> {
 
     /// Runs steps until none is left to start.
     fn work(&self) -> Result<()> {
+        if self.next.0.load(Relaxed) >= self.counts.iter().product() {
+            return Ok(());
+        }
         let [band, depth, _] = self.size;
-        let mut tables = ([MaybeUninit::uninit(); TALLEST], [MaybeUninit::uninit(); DEPTH]);
-        let (term_step, row_step, strip_step) = match self.packs_left {
-            true => (PACKED, 1, pack::strip_pitch(depth) as isize),
-            false => {
-                let down = self.left.row_stride;
-                (self.left.column_stride, down, down.wrapping_mul(ROWS as isize))
-            }
-        };
-        let rows = offsets::<ROWS>(&mut tables.0[..band], row_step, strip_step);
-        let four = term_step.wrapping_mul(UNROLLED as isize);
-        let terms = offsets::<UNROLLED>(&mut tables.1[..depth], term_step, four);
-
-        with_workspace(&mut |left_room, right_room| {
+        let (mut tables, pitch) = (Tables::new(), pack::strip_pitch(depth));
+        let (rows, terms) = tables.fill([band, depth], self.left, self.packs_left.then_some(pitch));
+        let term_step = if self.packs_left { PACKED } else { self.left.column_stride };
+        with_workspace(|left_room, right_room| {
             let mut held = None;
             while let Some(step) = self.take_step() {
                 let done = Done(self.progress.get(step.band));
-                let panels = self.panels(&step, right_room, held.replace(step.block));
+                let block = [step.terms.clone(), step.columns.clone()];
+                let holds = held.replace(step.block) == Some(step.block);
+                let panels =
+                    self.right.panels(&self.tiling, block, self.left.rows, right_room, holds);
                 let left = self.left.block(step.rows.clone(), step.terms.clone());
                 if self.packs_left {
-                    pack::left_strips(left, left_room, pack::strip_pitch(depth));
+                    pack::left_strips(left, left_room, pitch);
                 }
                 if let Some(Counter(progress)) = done.0 {
                     parallel::wait_until(&|| progress.load(Acquire) >= step.block);
@@ -215,30 +273,6 @@ impl<'a> Job<'a> {
                 }
             }
         })
-    }
-
-    /// A step's block of the right side. `room` holds the block with the number `held`, packed.
-    fn panels<'b>(&'b self, step: &Step, room: &'b mut [f32], held: Option<usize>) -> Panels<'b> {
-        let (terms, columns) = (step.terms.clone(), step.columns.clone());
-        let (depth, width) = (terms.len(), columns.len());
-        let block = match self.right {
-            Right::Plain(right) => right.block(terms, columns),
-            Right::Packed(right, first) => {
-                let panels = right.panels(terms, first + columns.start..first + columns.end);
-                return Panels::packed(&self.tiling, panels, depth, width);
-            }
-        };
-        if let Floats::F32(block) = block
-            && block.row_stride.unsigned_abs().saturating_mul(depth) <= NEAR
-            && self.left.rows <= 2 * BAND
-            && let Some(panels) = Panels::in_place(&self.tiling, block)
-        {
-            return panels;
-        }
-        if held != Some(step.block) {
-            pack::right_floats(&self.tiling, block, room);
-        }
-        Panels::packed(&self.tiling, room, depth, width)
     }
 
     /// What to fetch during a step: what finishes it, the next band, and a part of the next block.
@@ -285,18 +319,54 @@ impl Drop for Done<'_> {
     }
 }
 
-/// Fills a table with groups of `N` offsets, which are `within` apart, and the groups `between`.
+/// Room for the offsets of a [`Band`].
+struct Tables(
+    [[MaybeUninit<isize>; ROWS]; TALLEST / ROWS],
+    [[MaybeUninit<isize>; UNROLLED]; DEPTH / UNROLLED],
+);
+
+impl Tables {
+    #[inline(always)]
+    fn new() -> Self {
+        Self(
+            [const { [MaybeUninit::uninit(); ROWS] }; _],
+            [const { [MaybeUninit::uninit(); UNROLLED] }; _],
+        )
+    }
+
+    /// The offsets of some rows and terms of `left`, or of its packed strips, which are `pitch` apart.
+    #[inline]
+    fn fill(
+        &mut self,
+        [rows, terms]: [usize; 2],
+        left: Matrix<'_, f32>,
+        pitch: Option<usize>,
+    ) -> (&[isize], &[isize]) {
+        let (down, across) =
+            if pitch.is_some() { (1, PACKED) } else { (left.row_stride, left.column_stride) };
+        let strip = pitch.map_or(down.wrapping_mul(ROWS as isize), |pitch| pitch as isize);
+        (
+            offsets(&mut self.0, rows, down, strip),
+            offsets(&mut self.1, terms, across, across.wrapping_mul(UNROLLED as isize)),
+        )
+    }
+}
+
+/// `len` offsets in groups of `N`. They are `within` apart, and the groups `between`.
+#[inline(always)]
 fn offsets<const N: usize>(
-    table: &mut [MaybeUninit<isize>],
+    table: &mut [[MaybeUninit<isize>; N]],
+    len: usize,
     within: isize,
     between: isize,
 ) -> &[isize] {
-    let mut group: [_; N] = std::array::from_fn(|index| within.wrapping_mul(index as isize));
-    let groups = table.as_chunks_mut::<N>().0;
+    let (groups, mut first) = (&mut table[..len.div_ceil(N)], 0isize);
     for entries in &mut *groups {
-        *entries = group.map(MaybeUninit::new);
-        group = group.map(|offset| offset.wrapping_add(between));
+        for (index, entry) in entries.iter_mut().enumerate() {
+            entry.write(first.wrapping_add(within.wrapping_mul(index as isize)));
+        }
+        first = first.wrapping_add(between);
     }
     // SAFETY: every entry of the groups was just written.
-    unsafe { groups.as_flattened().assume_init_ref() }
+    unsafe { groups.as_flattened()[..len].assume_init_ref() }
 }

@@ -18,6 +18,8 @@ use smallvec::SmallVec;
 
 /// How long a worker watches for another region before it goes back to rayon.
 const LINGER: Duration = Duration::from_micros(300);
+/// How many times it does so again for a region that other threads are still working on.
+const PATIENCE: usize = 16;
 
 #[derive(Default)]
 struct Team {
@@ -58,38 +60,41 @@ pub fn in_task() -> bool {
 pub fn run(tasks: usize, task: &(dyn Fn(usize) + Sync)) {
     let threads = if tasks > 1 { super::threads().min(tasks) } else { 1 };
     // A thread that is shutting down has no team any more.
-    let Some(team) = (threads > 1).then(|| TEAM.try_with(Arc::clone).ok()).flatten() else {
-        return (0..tasks).for_each(task);
-    };
-    let edge = |seat: usize| seat * (tasks / threads) + seat.min(tasks % threads);
-    let shares =
-        (0..threads).map(|seat| Share { next: edge(seat).into(), end: edge(seat + 1) }).collect();
-    let region = Region { task, shares, seats_taken: 1.into(), panic: OnceLock::new() };
-
-    for _ in team.workers.load(SeqCst)..threads - 1 {
-        team.workers.fetch_add(1, SeqCst);
-        let team = team.clone();
-        rayon::spawn(move || team.serve());
-    }
-    team.region.store(ptr::from_ref(&region).cast_mut().cast(), SeqCst);
-    team.opened.fetch_add(1, SeqCst);
-    region.work(0);
-    team.region.store(ptr::null_mut(), SeqCst);
-    wait_until(|| team.inside.load(SeqCst) == 0, None);
-
-    if let Some(panic) = region.panic.into_inner().and_then(|panic| panic.into_inner().ok()) {
-        resume_unwind(panic);
+    if threads == 1 || TEAM.try_with(|team| team.run(tasks, threads, task)).is_err() {
+        (0..tasks).for_each(task);
     }
 }
 
 impl Team {
+    fn run(self: &Arc<Self>, tasks: usize, threads: usize, task: &(dyn Fn(usize) + Sync)) {
+        let edge = |seat: usize| seat * (tasks / threads) + seat.min(tasks % threads);
+        let share = |seat| Share { next: edge(seat).into(), end: edge(seat + 1) };
+        let shares = (0..threads).map(share).collect();
+        let region = Region { task, shares, seats_taken: 1.into(), panic: OnceLock::new() };
+
+        self.region.store(ptr::from_ref(&region).cast_mut().cast(), SeqCst);
+        self.opened.fetch_add(1, SeqCst);
+        let open = Open(self);
+        // A worker that leaves after this count still sees that the region has opened.
+        for _ in self.workers.load(SeqCst)..threads - 1 {
+            self.workers.fetch_add(1, SeqCst);
+            let team = self.clone();
+            rayon::spawn(move || team.serve());
+        }
+        region.work(0);
+        drop(open);
+
+        if let Some(panic) = region.panic.into_inner().and_then(|panic| panic.into_inner().ok()) {
+            resume_unwind(panic);
+        }
+    }
+
     fn serve(&self) {
         loop {
             let seen = self.opened.load(SeqCst);
             self.inside.fetch_add(1, SeqCst);
-            // SAFETY: `run` clears the pointer and then waits for `inside` to be zero before its
-            // region ends, and cannot unwind in between. So a region read after raising `inside`
-            // lives until it is lowered.
+            // SAFETY: `Open` clears the pointer and then waits for `inside` to be zero before its
+            // region ends. So a region read after raising `inside` lives until it is lowered.
             if let Some(region) = unsafe { self.region.load(SeqCst).as_ref() } {
                 let seat = region.seats_taken.fetch_add(1, Relaxed);
                 if seat < region.shares.len() {
@@ -97,11 +102,38 @@ impl Team {
                 }
             }
             self.inside.fetch_sub(1, SeqCst);
-            if !wait_until(|| self.opened.load(SeqCst) != seen, Some(LINGER)) {
+            if !self.sees_another(seen) {
                 self.workers.fetch_sub(1, SeqCst);
-                return;
+                if self.opened.load(SeqCst) == seen {
+                    return;
+                }
+                self.workers.fetch_add(1, SeqCst);
             }
         }
+    }
+
+    /// Whether another region opens soon after the end of the one with the number `seen`.
+    fn sees_another(&self, seen: usize) -> bool {
+        for _ in 0..PATIENCE {
+            let is_over = self.region.load(Relaxed).is_null() && self.inside.load(Relaxed) == 0;
+            if wait_until(|| self.opened.load(SeqCst) != seen, Some(LINGER)) {
+                return true;
+            }
+            if is_over {
+                break;
+            }
+        }
+        false
+    }
+}
+
+/// Closes a team's region when it is dropped, and waits for the workers in it.
+struct Open<'a>(&'a Team);
+
+impl Drop for Open<'_> {
+    fn drop(&mut self) {
+        self.0.region.store(ptr::null_mut(), SeqCst);
+        wait_until(|| self.0.inside.load(SeqCst) == 0, None);
     }
 }
 
