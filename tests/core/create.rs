@@ -139,8 +139,11 @@ fn bad_arguments_are_errors<D: Device>(dev: &D) {
 
 fn memory_that_cannot_be_had_is_an_error<D: Device>(dev: &D) {
     let memory = ErrorKind::Memory;
+    #[cfg(target_pointer_width = "64")]
     assert_error(dev.try_zeros_like::<_, f32>((1 << 58,)), memory, &["zeros_like"]);
+    #[cfg(target_pointer_width = "64")]
     assert_error(dev.try_zeros_like::<_, f64>((1 << 62,)), memory, &["zeros_like"]);
+    #[cfg(target_pointer_width = "64")]
     assert_error(dev.try_ones_like::<_, u8>((1 << 40, 1 << 40)), memory, &["1099511627776"]);
     let huge = dev.tensor(1f32).broadcast_like((1 << 29, 1 << 29));
     assert_error(huge.try_to_vec(), memory, &["to_vec"]);

@@ -132,8 +132,10 @@ fn a_truncated_file_is_refused() {
 fn a_view_must_stay_in_its_storage() {
     let refused = |view: Vec<u8>, cause: &[&str]| assert_refused(&file(&view), cause);
     refused(view("0", 1, &[4], &[1]), &["`tensor`", "element 5 of storage 0, which has 4"]);
+    #[cfg(target_pointer_width = "64")]
     refused(view("0", 0, &[1 << 40], &[1]), &["element 1099511627776"]);
     refused(view("0", i64::MAX, &[3, 3], &[i64::MAX, i64::MAX]), &["which has 4"]);
+    #[cfg(target_pointer_width = "64")]
     refused(view("0", 0, &[1 << 32, 1 << 32], &[0, 0]), &["too many elements"]);
     refused(view("0", 3, &[2], &[-1]), &["malformed shape or strides"]);
     refused(view("0", 0, &[2], &[1, 1]), &["malformed shape or strides"]);
@@ -177,6 +179,7 @@ fn a_pickle_bomb_is_refused() {
     assert_refused(&file(&long_text), &["names and values expand"]);
     let many = [b"(", &*view("0", 0, &[1], &[1]), &[b'2'; 100_000], b"t"].concat();
     assert_refused(&file(&many), &["100000 tensors"]);
+    #[cfg(target_pointer_width = "64")]
     assert_refused(&file(&view("0", 0, &[1 << 40], &[0])), &["expand to 4398046511104"]);
     let inflating = archive(&[("a/data.pkl", &incompressible(100_000))], Deflated);
     assert_refused(&claiming(inflating, 100_000_000), &["`data.pkl` claims", "limit"]);

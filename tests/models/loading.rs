@@ -64,6 +64,7 @@ fn the_aliases_have_their_checkpoints_parameter_counts() {
 }
 
 #[test]
+#[cfg(target_pointer_width = "64")]
 fn layers_are_random_again_after_without_init() {
     let dev = Cpu::default();
     let skipped = tensure::nn::without_init(|| Embedding::<1_000_000, 1_000_000>::new(&dev));

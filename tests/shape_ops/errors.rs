@@ -76,9 +76,12 @@ fn extreme_numbers<D: Device>(dev: &D) {
     assert_error(x.try_narrow(0, 1, usize::MAX), Index, &["out of bounds"]);
     assert_error(x.try_split(0, (usize::MAX, 3)), Shape, &["do not add up"]);
     assert_error(x.try_repeat(0, usize::MAX), Memory, &["repeat", "too large"]);
+    #[cfg(target_pointer_width = "64")]
     assert_error(x.try_repeat(0, 1 << 50), Memory, &["repeat"]);
     assert_error(x.try_pad(0, (usize::MAX, usize::MAX), 0.), Memory, &["pad"]);
+    #[cfg(target_pointer_width = "64")]
     assert_error(x.try_unflatten(0, (1 << 40, 1 << 40)), Memory, &["unflatten"]);
+    #[cfg(target_pointer_width = "64")]
     assert_error(x.expand((1 << 55, 2, 3)).try_unbind(Axis::<0>), Memory, &["unbind"]);
     assert_eq!(x.slice(s![..;isize::MIN, ..;usize::MAX]).sizes(), [1, 1]);
 

@@ -21,8 +21,8 @@ thread_local! {
 /// ```
 /// # use tensure::prelude::*;
 /// let dev = Cpu::default();
-/// let terabytes = tensure::nn::without_init(|| Linear::<1_000_000, 1_000_000>::new(&dev));
-/// assert_eq!(terabytes.weight.tensor().select(Axis::<0>, 7).sum().item(), 0.);
+/// let gigabytes = tensure::nn::without_init(|| Linear::<30_000, 30_000>::new(&dev));
+/// assert_eq!(gigabytes.weight.tensor().select(Axis::<0>, 7).sum().item(), 0.);
 /// ```
 pub fn without_init<T>(build: impl FnOnce() -> T) -> T {
     with_flag(&SKIPPING, true, build)

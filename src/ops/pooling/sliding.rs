@@ -64,7 +64,7 @@ impl<B: Dim, C: Dim, H: Dim, W: Dim, E: Float, D: Device> Tensor<(B, C, H, W), E
     /// ```
     /// # use tensure::prelude::*;
     /// let x: Tensor<Rank4<1, 1, 2, 9998>> = Cpu::default().ones();
-    /// let y: Tensor<Rank4<1, 1, 1, 4999>> = x.max_pool2d_as(Const::<2>, Default::default());
+    /// let y: Tensor<Rank4<1, 1, 1, 4999>> = x.max_pool2d_as(Const::<2>, Rank4::default());
     /// assert_eq!(y.to_vec(), [1.; 4999]);
     /// ```
     #[operation]
