@@ -2,13 +2,15 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use tensure_kernels::{Layout, Scalar};
 
-use super::World;
 use super::agreement::agree;
 use super::collectives::{back_on, room, sum, to_broadcast};
+use super::link::{Link, Pending};
 use super::wire::{Fold, Numbers, Wire};
 use crate::error::{Error, Result};
 use crate::nn::NamedParam;
@@ -39,9 +41,14 @@ fn regions(run: &[NamedParam]) -> impl Iterator<Item = Result<Layout>> {
 }
 
 /// Gives every rank rank 0's values of these tensors, which the ranks have found to be alike.
-pub(super) fn copy_from_first(world: &World, tensors: &[NamedParam], bytes: usize) -> Result<()> {
-    let (first, mut rest) = (world.rank() == 0, tensors);
-    while !rest.is_empty() && world.size() > 1 {
+pub(super) fn copy_from_first(
+    link: &Link,
+    first: bool,
+    tensors: &[NamedParam],
+    bytes: usize,
+) -> Result<()> {
+    let mut rest = tensors;
+    while !rest.is_empty() {
         let mut filled = 0;
         let last = rest.iter().position(|tensor| {
             filled += tensor.numel() * tensor.dtype().size();
@@ -52,7 +59,7 @@ pub(super) fn copy_from_first(world: &World, tensors: &[NamedParam], bytes: usiz
         let own = run.iter().map(|tensor| to_broadcast(&tensor.slot.held(), first));
         let own = own.collect::<Result<Vec<_>>>();
         let description = format!("the broadcast of `{}`", run[0].name());
-        let values = world.collective(own.map(|own| (description, own)), broadcast_joined)?;
+        let values = link.collective(own.map(|own| (description, own)), broadcast_joined)?;
         for (tensor, values) in run.iter().zip(&values).filter(|_| !first) {
             let held = tensor.slot.held();
             tensor.slot.replace(&back_on(held.device(), values, held.dtype())?)?;
@@ -85,7 +92,10 @@ pub(super) struct Outbox<'a> {
     unsent: VecDeque<(Range<usize>, RawTensor)>,
     /// How many parameters, from the first, are known to be ready.
     ready: usize,
-    sender: Sender<RawTensor>,
+    sent: Vec<Pending<RawTensor>>,
+    link: &'a Link,
+    /// Whether the ranks have turned out to be making the same call. The thread knows in time.
+    agreed: Arc<AtomicBool>,
     /// For each parameter 1 if it had a gradient; for each, 1 if it is late; and 1 after a failure.
     /// They are summed after the buckets.
     marks: Vec<i32>,
@@ -129,8 +139,14 @@ impl Outbox<'_> {
     }
 
     fn send_next(&mut self) {
-        // If the ranks do not agree, nothing receives it.
-        _ = self.unsent.pop_front().map(|(_, bucket)| self.sender.send(bucket));
+        let Some((_, mut bucket)) = self.unsent.pop_front() else { return };
+        let agreed = self.agreed.clone();
+        self.sent.push(self.link.start(move |wire| {
+            if agreed.load(SeqCst) {
+                sum(wire, bucket.compact_mut()?)?;
+            }
+            Ok(bucket)
+        }));
     }
 }
 
@@ -146,7 +162,7 @@ pub(super) struct Sums {
 
 /// Sums over the ranks the gradients that `fill` sends, while it runs. It must send them all.
 pub(super) fn sum_gradients(
-    world: &World,
+    link: &Link,
     parameters: &[NamedParam],
     bytes: usize,
     (description, words): (String, [u64; 2]),
@@ -161,32 +177,38 @@ pub(super) fn sum_gradients(
     let unsent = runs.iter().map(allocate).collect::<Result<VecDeque<_>>>();
     let description = unsent.as_ref().map(|_| description).map_err(Error::clone);
 
-    let turn = world.turn()?;
-    let ((sender, buckets), (mark_sender, marks)) = (channel(), channel());
-    let pending = world.link.start(move |wire| {
-        let words = agree(wire, description, words)?;
-        receive(wire, buckets, marks).map(|(buckets, marks)| (words, buckets, marks))
-    });
-    let outcome = unsent.and_then(|unsent| {
-        let marks = vec![0; 2 * count + 1];
-        let mut outbox = Outbox { parameters, unsent, ready: 0, sender, marks };
-        let outcome = fill(&mut outbox);
-        // After a failure the rest go as they are, since the other ranks wait for them.
-        while !outbox.unsent.is_empty() {
-            outbox.send_next();
+    let (turn, agreed) = (link.turn()?, Arc::new(AtomicBool::new(false)));
+    let shared = agreed.clone();
+    let words = link
+        .start(move |wire| agree(wire, description, words).inspect(|_| shared.store(true, SeqCst)));
+    let unsent = match unsent {
+        Ok(unsent) => unsent,
+        Err(error) => return link.wait(words).and(Err(error)),
+    };
+    let (sent, marks) = (Vec::new(), vec![0; 2 * count + 1]);
+    let mut outbox = Outbox { parameters, unsent, ready: 0, sent, link, agreed, marks };
+    let outcome = fill(&mut outbox);
+    // After a failure the rest go as they are, since the other ranks wait for them.
+    while !outbox.unsent.is_empty() {
+        outbox.send_next();
+    }
+    let Outbox { sent, agreed, mut marks, .. } = outbox;
+    marks[2 * count] = outcome.is_err().into();
+    let marks = link.wait(link.start(move |wire| {
+        if agreed.load(SeqCst) {
+            wire.reduce(Numbers::I32(&mut marks), Fold::Sum);
         }
-        outbox.marks[2 * count] = outcome.is_err().into();
-        _ = mark_sender.send(outbox.marks);
-        outcome
-    });
-    let (words, buckets, marks) = pending.wait()?;
+        Ok(marks)
+    }))?;
+    let words = link.wait(words)?;
     drop(turn);
     if marks[2 * count] > 0 {
-        world.agree(outcome.map(|()| "the end of `backward`".into()), [0; 2])?;
+        link.agree(outcome.map(|()| "the end of `backward`".into()), [0; 2])?;
     }
 
     let mut sums = Sums { gradients: Vec::new(), late: Vec::new(), words };
-    for (run, bucket) in runs.into_iter().zip(buckets) {
+    for (run, bucket) in runs.into_iter().zip(sent) {
+        let bucket = link.wait(bucket)?;
         for (index, region) in run.clone().zip(regions(&parameters[run])) {
             if marks[index] > 0 {
                 sums.gradients.push((parameters[index].clone(), bucket.with_layout(region?)));
@@ -197,17 +219,4 @@ pub(super) fn sum_gradients(
         }
     }
     Ok(sums)
-}
-
-/// Sums each bucket as it comes, and then the marks.
-fn receive(
-    wire: &dyn Wire,
-    buckets: Receiver<RawTensor>,
-    marks: Receiver<Vec<i32>>,
-) -> Result<(Vec<RawTensor>, Vec<i32>)> {
-    let summed = buckets.iter().map(|mut bucket| sum(wire, bucket.compact_mut()?).map(|()| bucket));
-    let summed = summed.collect::<Result<_>>()?;
-    let Ok(mut marks) = marks.recv() else { bail!(Distributed, "the backward pass panicked") };
-    wire.reduce(Numbers::I32(&mut marks), Fold::Sum);
-    Ok((summed, marks))
 }

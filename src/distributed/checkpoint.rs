@@ -7,6 +7,7 @@ use std::path::Path;
 use tensure_kernels::{Backend, Device, Draw};
 
 use super::World;
+use super::link::MPI;
 use crate::error::{ErrorKind, Result, named};
 use crate::io::{Checkpoint, State, in_file, io_error};
 use crate::nn::Module;
@@ -63,7 +64,7 @@ impl World {
     }
 
     fn resume_with(&self, path: &Path, resume: &mut dyn FnMut() -> Result<bool>) -> Result<bool> {
-        if self.size() > 1 {
+        if MPI && self.size() > 1 {
             let found = in_file(path, || fingerprint(path).map_err(io_error));
             let description = found.map(|found| format!("`resume_checkpoint`\n{found}"));
             self.agree(description, [0; 2]).map_err(|error| match error.kind() {

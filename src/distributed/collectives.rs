@@ -8,6 +8,7 @@ use tensure_shapes::Shape;
 
 use super::World;
 use super::agreement::agree;
+use super::link::{Link, MPI};
 use super::wire::{Fold, Numbers, Wire};
 use crate::autograd::Var;
 use crate::error::{Error, Result};
@@ -112,72 +113,108 @@ impl World {
     }
 
     fn reduce_var(&self, var: &Var, op: ReduceOp) -> Result<RawTensor> {
-        let (dtype, ordered) = (var.dtype(), matches!(op, ReduceOp::Min | ReduceOp::Max));
-        let prepared = untracked(var).and_then(|()| {
+        let dtype = var.dtype();
+        let checked = untracked(var).and_then(|()| {
             let fits = match op {
                 ReduceOp::Sum => true,
                 ReduceOp::Mean => dtype.is_differentiable(),
                 ReduceOp::Min | ReduceOp::Max => !dtype.is_complex(),
             };
             ensure!(fits, DType, "`{op:?}` does not take {dtype}; convert it with `to_dtype`");
-            let sent = match dtype {
-                // Some versions of Open MPI saturate where they should wrap.
-                DType::U8 => DType::I32,
-                _ if ordered && dtype.is_float() => DType::F64,
-                _ => dtype.widened(),
-            };
-            Ok((format!("`all_reduce` with `{op:?}`\n{}", describe(var)), on_host(var, sent)?))
+            Ok(())
         });
-        let mut total = self.collective(prepared, move |wire, mut own| {
-            match op {
-                ReduceOp::Sum | ReduceOp::Mean => sum(wire, own.compact_mut()?)?,
-                ReduceOp::Min => extreme(wire, own.compact_mut()?, Fold::Min, i64::MIN)?,
-                ReduceOp::Max => extreme(wire, own.compact_mut()?, Fold::Max, i64::MAX)?,
-            }
-            Ok(own)
-        })?;
-        if op == ReduceOp::Mean {
-            total = binary(Function::Div, total, self.size() as f64)?;
+        match &self.link {
+            Some(link) if MPI => reduce(link, checked, var, op, self.size()),
+            _ => checked.map(|()| var.raw().clone()),
         }
-        back_on(var.device(), &total, dtype)
     }
 
     fn broadcast_var(&self, var: &Var, root: usize) -> Result<RawTensor> {
-        let prepared = untracked(var).and_then(|()| {
+        let checked = untracked(var).and_then(|()| {
             let size = self.size();
             ensure!(root < size, Index, "there is no rank {root} among {size}");
-            let own = to_broadcast(var, self.rank() == root)?;
-            Ok((format!("`broadcast` from rank {root}\n{}", describe(var)), own))
+            Ok(())
         });
-        let values = self.collective(prepared, move |wire, mut own| {
-            wire.broadcast(own.compact_mut()?.host_parts_mut()?, root);
-            Ok(own)
-        })?;
-        back_on(var.device(), &values, var.dtype())
+        match &self.link {
+            Some(link) if MPI => broadcast(link, checked, var, root, self.rank() == root),
+            _ => checked.map(|()| var.raw().clone()),
+        }
     }
 
     fn gather_var(&self, var: &Var) -> Result<Vec<RawTensor>> {
-        let (dtype, axes) = (var.dtype(), var.rank());
-        let prepared = untracked(var).and_then(|()| {
-            let own = cast(&var.to_host()?, as_sent(dtype))?.compact()?;
-            Ok((format!("`all_gather`\na {axes}-axis tensor of {dtype}"), own))
-        });
-        let all = self.collective(prepared, move |wire, own| {
-            // With one more word, so that there is one even for a scalar.
-            let words = Vec::from_iter(own.sizes().iter().chain(&[0]).map(|&size| size as u64));
-            let sizes = wire.gather_words(&words).into_iter().map(|size| size as usize);
-            let sizes = Vec::from_iter(sizes);
-            let all =
-                sizes.chunks(axes + 1).map(|sizes| room(own.device(), own.dtype(), &sizes[..axes]));
-            let all = all.collect::<Result<Vec<_>>>();
-            agree(wire, all.as_ref().map(|_| String::new()).map_err(Error::clone), [0; 2])?;
-            let mut all = all?;
-            let parts = all.iter_mut().map(|part| part.compact_mut()?.host_parts_mut());
-            wire.gather(own.buffer().host_bytes()?, &mut parts.collect::<Result<Vec<_>>>()?);
-            Ok(all)
-        })?;
-        all.iter().map(|part| back_on(var.device(), part, dtype)).collect()
+        match &self.link {
+            Some(link) if MPI => gather(link, untracked(var), var),
+            _ => untracked(var).map(|()| vec![var.raw().clone()]),
+        }
     }
+}
+
+fn reduce(
+    link: &Link,
+    checked: Result<()>,
+    tensor: &RawTensor,
+    op: ReduceOp,
+    ranks: usize,
+) -> Result<RawTensor> {
+    let (dtype, ordered) = (tensor.dtype(), matches!(op, ReduceOp::Min | ReduceOp::Max));
+    let sent = match dtype {
+        // MPI's vector code for bytes can saturate where it should wrap.
+        DType::U8 => DType::I32,
+        _ if ordered && dtype.is_float() => DType::F64,
+        _ => dtype.widened(),
+    };
+    let description = format!("`all_reduce` with `{op:?}`\n{}", describe(tensor));
+    let prepared = checked.and_then(|()| Ok((description, on_host(tensor, sent)?)));
+    let mut total = link.collective(prepared, move |wire, mut own| {
+        match op {
+            ReduceOp::Sum | ReduceOp::Mean => sum(wire, own.compact_mut()?)?,
+            ReduceOp::Min => extreme(wire, own.compact_mut()?, Fold::Min, i64::MIN)?,
+            ReduceOp::Max => extreme(wire, own.compact_mut()?, Fold::Max, i64::MAX)?,
+        }
+        Ok(own)
+    })?;
+    if op == ReduceOp::Mean {
+        total = binary(Function::Div, total, ranks as f64)?;
+    }
+    back_on(tensor.device(), &total, dtype)
+}
+
+fn broadcast(
+    link: &Link,
+    checked: Result<()>,
+    tensor: &RawTensor,
+    root: usize,
+    is_root: bool,
+) -> Result<RawTensor> {
+    let description = format!("`broadcast` from rank {root}\n{}", describe(tensor));
+    let prepared = checked.and_then(|()| Ok((description, to_broadcast(tensor, is_root)?)));
+    let values = link.collective(prepared, move |wire, mut own| {
+        wire.broadcast(own.compact_mut()?.host_parts_mut()?, root);
+        Ok(own)
+    })?;
+    back_on(tensor.device(), &values, tensor.dtype())
+}
+
+fn gather(link: &Link, checked: Result<()>, tensor: &RawTensor) -> Result<Vec<RawTensor>> {
+    let (dtype, axes) = (tensor.dtype(), tensor.rank());
+    let prepared = checked.and_then(|()| {
+        let own = cast(&tensor.to_host()?, as_sent(dtype))?.compact()?;
+        Ok((format!("`all_gather`\na {axes}-axis tensor of {dtype}"), own))
+    });
+    let all = link.collective(prepared, move |wire, own| {
+        // With one more word, so that there is one even for a scalar.
+        let words = Vec::from_iter(own.sizes().iter().chain(&[0]).map(|&size| size as u64));
+        let sizes = Vec::from_iter(wire.gather_words(&words).into_iter().map(|size| size as usize));
+        let all =
+            sizes.chunks(axes + 1).map(|sizes| room(own.device(), own.dtype(), &sizes[..axes]));
+        let all = all.collect::<Result<Vec<_>>>();
+        agree(wire, all.as_ref().map(|_| String::new()).map_err(Error::clone), [0; 2])?;
+        let mut all = all?;
+        let parts = all.iter_mut().map(|part| part.compact_mut()?.host_parts_mut());
+        wire.gather(own.buffer().host_bytes()?, &mut parts.collect::<Result<Vec<_>>>()?);
+        Ok(all)
+    })?;
+    all.iter().map(|part| back_on(tensor.device(), part, dtype)).collect()
 }
 
 fn untracked(var: &Var) -> Result<()> {

@@ -1,41 +1,42 @@
 //! Sharing out a host's cores among its ranks.
 
-use std::collections::BTreeSet;
 use std::env;
 
 use tensure_kernels::cpu::sharing;
 
 use super::launcher;
 use super::link::Link;
-use super::wire::Wire;
 use crate::error::Result;
+
+/// Open MPI binds each of one or two ranks to a single core. If it has left cores idle, given those
+/// that the host's ranks have `taken`, this lets the thread run on all, and returns them.
+pub(super) fn unbind(taken: &[Vec<usize>]) -> Option<Vec<usize>> {
+    let offered = sharing::parent_cores().filter(|_| launcher::bound_by_default())?;
+    offered.iter().find(|core| taken.iter().all(|cores| !cores.contains(core)))?;
+    sharing::run_on(&offered);
+    Some(offered)
+}
 
 /// Gives rayon's pool this rank's share of the cores. `neighbours` are the ranks on this host.
 pub(super) fn share_out(link: &Link, neighbours: &[usize], seat: usize) -> Result<()> {
-    let gather = |cores: &[usize]| -> Result<Vec<Vec<usize>>> {
-        let own = Vec::from_iter(cores.iter().flat_map(|&core| (core as u32).to_le_bytes()));
-        let all = link.start(move |wire| Ok(wire.gather_bytes(&own))).wait()?;
+    let gather = || -> Result<Vec<Vec<usize>>> {
+        let cores = sharing::cores().into_iter();
+        let own = Vec::from_iter(cores.flat_map(|core| (core as u32).to_le_bytes()));
+        let all = link.run(move |wire| Ok(wire.gather_bytes(&own)))?;
         let cores_of = |&rank: &usize| {
             let words = all[rank].as_chunks::<4>().0.iter();
             Vec::from_iter(words.map(|&word| u32::from_le_bytes(word) as usize))
         };
         Ok(Vec::from_iter(neighbours.iter().map(cores_of)))
     };
-    // Open MPI binds each of one or two ranks to a single core, which would leave the others idle.
-    let taken = BTreeSet::from_iter(gather(&sharing::cores())?.into_iter().flatten());
-    if launcher::bound_by_default()
-        && let Some(offered) = sharing::parent_cores()
-        && offered.iter().any(|core| !taken.contains(core))
-    {
-        sharing::run_on(&offered);
-        let follow = move |_: &dyn Wire| {
-            sharing::run_on(&offered);
+    if let Some(cores) = unbind(&gather()?) {
+        link.run(move |_| {
+            sharing::run_on(&cores);
             Ok(())
-        };
-        link.start(follow).wait()?;
+        })?;
     }
 
-    let allowed = gather(&sharing::cores())?;
+    let allowed = gather()?;
     let mut threads = deal(&allowed)[seat];
     // A container's quota of processor time is for all of its ranks.
     if let Ok(quota) = std::thread::available_parallelism()
@@ -54,8 +55,8 @@ pub(super) fn share_out(link: &Link, neighbours: &[usize], seat: usize) -> Resul
 /// the fewest so far.
 fn deal(allowed: &[Vec<usize>]) -> Vec<usize> {
     let mut counts = vec![0; allowed.len()];
-    for core in BTreeSet::from_iter(allowed.iter().flatten()) {
-        let takers = (0..allowed.len()).filter(|&rank| allowed[rank].contains(core));
+    for core in 0..=allowed.iter().flatten().copied().max().unwrap_or(0) {
+        let takers = (0..allowed.len()).filter(|&rank| allowed[rank].contains(&core));
         if let Some(rank) = takers.min_by_key(|&rank| counts[rank]) {
             counts[rank] += 1;
         }

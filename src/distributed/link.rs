@@ -5,16 +5,21 @@
 //! so it can end the job at any time.
 
 use std::io::Write;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use super::agreement::agree;
 use super::launcher::Launch;
-use super::wire::{Alone, Wire};
-use crate::error::Result;
+use super::wire::Wire;
+use crate::error::{Error, Result};
+
+/// Whether this build can have several ranks. Code behind a test of it is otherwise not compiled
+/// to machine code, which spares the default build some seconds.
+pub(super) const MPI: bool = cfg!(feature = "mpi");
 
 pub(super) type Job = Box<dyn FnOnce(&dyn Wire) + Send>;
 
@@ -29,80 +34,127 @@ pub(super) struct Signals {
     pub failed: AtomicBool,
 }
 
-/// Runs jobs in order: on the thread, or for a rank on its own when their results are asked for.
-#[derive(Default)]
+/// Runs jobs on the thread, in order.
 pub(super) struct Link {
-    thread: Option<(Sender<Job>, JoinHandle<()>)>,
+    jobs: Sender<Job>,
+    thread: JoinHandle<()>,
     signals: Arc<Signals>,
+    /// Held for the length of a collective, so a panic in the middle of one poisons it.
+    turn: Mutex<()>,
 }
 
-/// The result of a job, once it has run.
-pub(super) enum Pending<'a, T> {
-    Sent(&'a Link, Receiver<Result<T>>),
-    Kept(Box<dyn FnOnce(&dyn Wire) -> Result<T>>),
+/// The result of a job, once it has run. The value does not go through the channel, because each
+/// type of channel takes a second to compile.
+pub(super) struct Pending<T> {
+    value: Arc<Mutex<Option<Result<T>>>>,
+    done: Receiver<()>,
+}
+
+impl<T> Pending<T> {
+    /// A result to come, and the function that gives it.
+    fn new() -> (Self, impl FnOnce(Result<T>)) {
+        let (value, (sender, done)) = (Arc::new(Mutex::new(None)), channel());
+        let shared = value.clone();
+        let give = move |result| {
+            *shared.lock().unwrap_or_else(PoisonError::into_inner) = Some(result);
+            drop(sender);
+        };
+        (Self { value, done }, give)
+    }
 }
 
 impl Link {
     /// Starts MPI, which returns once every rank has.
     pub fn open(launch: Launch) -> Result<Self> {
-        let ((jobs, queue), (opened, outcome)) = (channel(), channel());
+        let ((jobs, queue), (opened, give)) = (channel(), Pending::new());
         let signals = Arc::<Signals>::default();
         let shared = signals.clone();
         let thread = thread::Builder::new()
             .name("tensure-mpi".into())
-            .spawn(move || serve(&launch, &shared, &opened, queue))
+            .spawn(move || serve(&launch, &shared, give, queue))
             .map_err(|cause| error!(Memory, "cannot start a thread for MPI: {cause}"))?;
-        outcome.recv().unwrap_or_else(|_| Err(stopped()))?;
-        Ok(Self { thread: Some((jobs, thread)), signals })
+        let link = Self { jobs, thread, signals, turn: Mutex::default() };
+        link.wait(opened).map(|()| link)
     }
 
     pub fn start<T: Send + 'static>(
         &self,
         job: impl FnOnce(&dyn Wire) -> Result<T> + Send + 'static,
-    ) -> Pending<'_, T> {
-        let Some((jobs, _)) = &self.thread else { return Pending::Kept(Box::new(job)) };
-        let (sender, receiver) = channel();
+    ) -> Pending<T> {
+        let (pending, give) = Pending::new();
         // If the thread has gone, `wait` says so.
-        _ = jobs.send(Box::new(move |wire| _ = sender.send(job(wire))));
-        Pending::Sent(self, receiver)
+        _ = self.jobs.send(Box::new(move |wire| give(job(wire))));
+        pending
     }
 
-    /// Lifts the time limit, for the last wait.
-    pub fn finish(&self) {
-        self.signals.finished.store(true, SeqCst);
+    pub fn wait<T>(&self, pending: Pending<T>) -> Result<T> {
+        self.signals.waiting.store(true, SeqCst);
+        self.thread.thread().unpark();
+        _ = pending.done.recv();
+        self.signals.waiting.store(false, SeqCst);
+        let value = pending.value.lock().unwrap_or_else(PoisonError::into_inner).take();
+        value.unwrap_or_else(|| Err(error!(Distributed, "the thread that calls MPI has stopped")))
     }
 
-    /// Leaves MPI in good order. All ranks must be doing the same.
-    pub fn close(self) {
-        if let Some((jobs, thread)) = self.thread {
-            drop(jobs);
-            _ = thread.join();
-        }
+    /// Starts a job and waits for it, as a whole collective.
+    pub fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&dyn Wire) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let _turn = self.turn()?;
+        self.wait(self.start(job))
     }
 
-    /// Prints a message, and ends the process of every rank.
-    pub fn abort(self, message: &str) -> ! {
-        report(message);
+    /// The right to make a collective.
+    pub fn turn(&self) -> Result<MutexGuard<'_, ()>> {
+        self.turn.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => error!(
+                Distributed,
+                "another collective is under way on this rank; make them one after the other, \
+                 and none inside a backward pass"
+            ),
+            TryLockError::Poisoned(_) => {
+                error!(Distributed, "this rank panicked in the middle of an earlier collective")
+            }
+        })
+    }
+
+    /// A collective that only [compares descriptions](agree), and gives every rank's words.
+    pub fn agree(&self, description: Result<String>, words: [u64; 2]) -> Result<Vec<[u64; 2]>> {
+        self.run(move |wire| agree(wire, description, words))
+    }
+
+    /// Runs `job` on what was prepared, if every rank has prepared and describes its call alike.
+    pub fn collective<P: Send + 'static, T: Send + 'static>(
+        &self,
+        prepared: Result<(String, P)>,
+        job: impl FnOnce(&dyn Wire, P) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.run(move |wire| {
+            let description = prepared.as_ref().map(|(text, _)| text.clone());
+            agree(wire, description.map_err(Error::clone), [0; 2])?;
+            job(wire, prepared?.1)
+        })
+    }
+
+    /// Waits for all ranks' programs to end, and leaves MPI. If this one has failed, or another still
+    /// needs it, this prints why after `name` and ends the process of every rank.
+    pub fn close(self, name: &str, failure: Option<String>) {
+        let failure = failure.or_else(|| {
+            self.signals.finished.store(true, SeqCst);
+            let end = self.agree(Ok("the end of the program".into()), [0; 2]);
+            end.err().map(|error| error.to_string())
+        });
+        let Some(message) = failure else {
+            drop(self.jobs);
+            return drop(self.thread.join());
+        };
+        report(&format!("{name} failed: {message}"));
         self.signals.failed.store(true, SeqCst);
-        drop(self.thread);
+        drop(self.jobs);
         // The thread ends the process. Should it not, the launcher sees this rank's status.
         thread::sleep(Duration::from_secs(10));
         std::process::exit(1)
-    }
-}
-
-impl<T> Pending<'_, T> {
-    pub fn wait(self) -> Result<T> {
-        match self {
-            Self::Kept(job) => job(&Alone),
-            Self::Sent(link, receiver) => {
-                link.signals.waiting.store(true, SeqCst);
-                link.thread.iter().for_each(|(_, thread)| thread.thread().unpark());
-                let outcome = receiver.recv();
-                link.signals.waiting.store(false, SeqCst);
-                outcome.unwrap_or_else(|_| Err(stopped()))
-            }
-        }
     }
 }
 
@@ -111,18 +163,10 @@ pub(super) fn report(message: &str) {
     _ = std::io::stderr().write_all(format!("{message}\n").as_bytes());
 }
 
-fn stopped() -> crate::Error {
-    error!(Distributed, "the thread that calls MPI has stopped")
-}
-
 #[cfg(feature = "mpi")]
 use super::mpi::serve;
 
 #[cfg(not(feature = "mpi"))]
-fn serve(_: &Launch, _: &Signals, opened: &Sender<Result<()>>, _: Receiver<Job>) {
-    _ = opened.send(Err(error!(
-        Distributed,
-        "this program was started as one of several ranks, but was built without Tensure's \
-         feature `mpi`"
-    )));
+fn serve(_: &Launch, _: &Signals, _: impl FnOnce(Result<()>), _: Receiver<Job>) {
+    unreachable!("only a build with MPI opens a link");
 }

@@ -2,7 +2,7 @@
 
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::mpsc::{Receiver, Sender};
+use std::sync::mpsc::Receiver;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -31,11 +31,11 @@ const SPIN: Duration = Duration::from_millis(200);
 pub(super) fn serve(
     launch: &Launch,
     signals: &Signals,
-    opened: &Sender<Result<()>>,
+    opened: impl FnOnce(Result<()>),
     jobs: Receiver<Job>,
 ) {
     let Some((universe, _)) = mpi::initialize_with_threading(Threading::Funneled) else {
-        _ = opened.send(Err(error!(
+        opened(Err(error!(
             Distributed,
             "MPI has been started in this process before, and can start only once"
         )));
@@ -44,8 +44,7 @@ pub(super) fn serve(
     // Ending MPI waits for the other ranks, so a panic must not do it.
     let universe = ManuallyDrop::new(universe);
     let wire = Mpi::new(universe.world(), launch, signals);
-    let outcome = wire.check(launch);
-    _ = opened.send(outcome);
+    opened(wire.check(launch));
     jobs.into_iter().for_each(|job| job(&wire));
     wire.abort_if_failed();
     drop(ManuallyDrop::into_inner(universe));

@@ -12,6 +12,7 @@ use super::World;
 use super::buckets::{Outbox, Supply, copy_from_first, sum_gradients};
 use super::checkpoint::{catch_up, draws};
 use super::collectives::{back_on, describe};
+use super::link::{Link, MPI};
 use crate::autograd::{Gradients, Id, Var, backward, backward_watched, last_uses};
 use crate::error::Result;
 use crate::nn::{Module, NamedParam, Role, named_slots};
@@ -45,6 +46,17 @@ impl<'a> DataParallel<'a> {
     /// what is frozen, the error names the parameter.
     ///
     /// Make any random data before this call, while all ranks still draw the same numbers.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// # use tensure::distributed::{DataParallel, World};
+    /// # World::run(|world| {
+    /// let dev = Cpu::default();
+    /// let mut weight = Param::new(&dev.tensor(5.0 + world.rank() as f32));
+    /// let _parallel = DataParallel::new(world, &dev, &mut weight).bucket_bytes(1 << 20);
+    /// assert_eq!(weight.tensor().item(), 5.);
+    /// # Ok::<(), tensure::Error>(()) }).unwrap();
+    /// ```
     #[operation("DataParallel::new")]
     pub fn try_new(world: &'a World, device: &impl Device, model: &mut dyn Module) -> Result<Self> {
         Self::start(world, device.erase(), named_slots(model))
@@ -115,11 +127,13 @@ impl<'a> DataParallel<'a> {
 
     fn start(world: &'a World, device: AnyDevice, mut tensors: Vec<NamedParam>) -> Result<Self> {
         let (stream, bucket_bytes) = (device.random_stream(), 4 << 20);
-        let Draw { seed, number } = stream.position();
-        let description = listing("`DataParallel::new`".into(), tensors.iter());
-        let [seed, number] = world.agree(Ok(description), [seed, number])?[0];
-        copy_from_first(world, &tensors, bucket_bytes)?;
-        stream.seek(Draw { seed, number });
+        if MPI && let Some(link) = &world.link {
+            let Draw { seed, number } = stream.position();
+            let description = listing("`DataParallel::new`".into(), tensors.iter());
+            let [seed, number] = link.agree(Ok(description), [seed, number])?[0];
+            copy_from_first(link, world.rank() == 0, &tensors, bucket_bytes)?;
+            stream.seek(Draw { seed, number });
+        }
         stream.enter_lane(world.rank() as u64);
         tensors.reverse();
         let (kept, idle) = Default::default();
@@ -171,17 +185,21 @@ impl<'a> DataParallel<'a> {
     }
 
     fn average(&mut self, loss: Var, count: u64) -> Result<Gradients> {
-        if self.world.size() == 1 {
-            return self.average_alone(loss, count);
+        match &self.world.link {
+            Some(link) if MPI => self.average_with_others(link, loss, count),
+            _ => self.average_alone(loss, count),
         }
-        let (world, bytes, parameters) = (self.world, self.bucket_bytes, self.trainable());
+    }
+
+    fn average_with_others(&mut self, link: &Link, loss: Var, count: u64) -> Result<Gradients> {
+        let (bytes, parameters) = (self.bucket_bytes, self.trainable());
         let (kept, kept_count) = mem::take(&mut self.kept);
         let call = format!("`backward`\nbuckets of {bytes} bytes");
         let words = [kept_count.saturating_add(count), draws(&*self.device)];
         let call = (listing(call, self.tensors.iter().rev()), words);
         let mut pass = Pass { count, kept, reached: HashSet::new() };
         let mut left = Gradients::new();
-        let sums = sum_gradients(world, &parameters, bytes, call, |outbox| {
+        let sums = sum_gradients(link, &parameters, bytes, call, |outbox| {
             if count > 0 {
                 left = pass.run(loss, &self.idle, outbox)?;
             }
@@ -195,7 +213,7 @@ impl<'a> DataParallel<'a> {
         let mut result = averages(sums.gradients, total)?;
         if !sums.late.is_empty() {
             let call = ("the late gradients of `backward`".into(), [0; 2]);
-            let late = sum_gradients(world, &sums.late, bytes, call, |outbox| {
+            let late = sum_gradients(link, &sums.late, bytes, call, |outbox| {
                 outbox.send_ready(&mut pass.supply(&mut left, &|_, _| true))
             })?;
             result.absorb(averages(late.gradients, total)?)?;
@@ -205,7 +223,7 @@ impl<'a> DataParallel<'a> {
             self.idle = ids.filter(|id| !pass.reached.contains(id)).collect();
         }
         let buffers = self.tensors.iter().filter(|tensor| tensor.slot.role == Role::Buffer);
-        copy_from_first(world, &Vec::from_iter(buffers.cloned()), bytes)?;
+        copy_from_first(link, self.world.rank() == 0, &Vec::from_iter(buffers.cloned()), bytes)?;
         Ok(result)
     }
 }

@@ -1,7 +1,7 @@
 //! What the rest of the module needs of MPI.
 
 /// Numbers of a type that every MPI can combine.
-#[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "one rank has nothing to combine"))]
+#[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only MPI reads them"))]
 pub(super) enum Numbers<'a> {
     F32(&'a mut [f32]),
     F64(&'a mut [f64]),
@@ -43,29 +43,4 @@ pub(super) trait Wire {
         self.gather(own, &mut Vec::from_iter(all.iter_mut().map(Vec::as_mut_slice)));
         all
     }
-}
-
-/// The wire of a rank that has no others.
-pub(super) struct Alone;
-
-impl Wire for Alone {
-    fn rank(&self) -> usize {
-        0
-    }
-
-    fn host(&self) -> usize {
-        0
-    }
-
-    fn gather_words(&self, own: &[u64]) -> Vec<u64> {
-        own.to_vec()
-    }
-
-    fn gather(&self, own: &[u8], all: &mut [&mut [u8]]) {
-        all[0].copy_from_slice(own);
-    }
-
-    fn broadcast(&self, _: &mut [u8], _: usize) {}
-
-    fn reduce(&self, _: Numbers<'_>, _: Fold) {}
 }

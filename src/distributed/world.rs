@@ -2,14 +2,12 @@
 
 use std::fmt::{self, Display};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::{Mutex, MutexGuard, TryLockError};
 
 use tensure_kernels::cpu::sharing;
 use tensure_macros::operation;
 
-use super::agreement::agree;
-use super::link::Link;
-use super::wire::Wire;
+use super::launcher::Launch;
+use super::link::{Link, MPI};
 use super::{cores, launcher};
 use crate::error::{Error, Result};
 
@@ -18,13 +16,12 @@ use crate::error::{Error, Result};
 /// A collective is a call that every rank must make, in the same order. If the ranks make different
 /// calls, or one of them fails in a call, all get an error, and can go on to the next.
 pub struct World {
-    pub(super) link: Link,
+    /// `None` for the only rank.
+    pub(super) link: Option<Link>,
     rank: usize,
     size: usize,
     local_rank: usize,
     local_size: usize,
-    /// Held for the length of a collective, so a panic in the middle of one poisons it.
-    turn: Mutex<()>,
 }
 
 impl World {
@@ -84,76 +81,66 @@ impl World {
     }
 
     /// Waits until every rank has come here.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let path = folder.path().join("vocabulary");
+    /// # tensure::distributed::World::run(|world| {
+    /// if world.rank() == 0 {
+    ///     std::fs::write(&path, "abc")?;
+    /// }
+    /// world.barrier();
+    /// assert_eq!(std::fs::read_to_string(&path)?, "abc");
+    /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+    /// ```
     #[operation]
     pub fn try_barrier(&self) -> Result<()> {
         self.agree(Ok("`barrier`".into()), [0; 2]).map(drop)
     }
 
     fn join() -> Result<Self> {
-        let link = launcher::detect()?.map(Link::open).transpose()?.unwrap_or_default();
-        let survey = link.start(|wire| Ok((wire.rank(), wire.gather_words(&[wire.host() as u64]))));
-        let (rank, hosts) = survey.wait()?;
+        match launcher::detect()? {
+            Some(launch) if MPI => Self::join_others(launch),
+            Some(_) => bail!(
+                Distributed,
+                "this program was started as one of several ranks, but was built without \
+                 Tensure's feature `mpi`"
+            ),
+            None => {
+                cores::unbind(&[sharing::cores()]);
+                Ok(Self { link: None, rank: 0, size: 1, local_rank: 0, local_size: 1 })
+            }
+        }
+    }
+
+    fn join_others(launch: Launch) -> Result<Self> {
+        let link = Link::open(launch)?;
+        let (rank, hosts) =
+            link.run(|wire| Ok((wire.rank(), wire.gather_words(&[wire.host() as u64]))))?;
         let size = hosts.len();
         let neighbours = Vec::from_iter((0..size).filter(|&other| hosts[other] == hosts[rank]));
         let local_rank = neighbours.partition_point(|&other| other < rank);
         sharing::take_seat(local_rank);
         cores::share_out(&link, &neighbours, local_rank)?;
-        let local_size = neighbours.len();
-        Ok(Self { link, rank, size, local_rank, local_size, turn: Mutex::default() })
+        Ok(Self { link: Some(link), rank, size, local_rank, local_size: neighbours.len() })
     }
 
-    /// Ends the job if this rank has failed, or if another is still in its program and needs this one.
     fn leave(self, failure: Option<String>) {
-        let failure = failure.or_else(|| {
-            self.link.finish();
-            let end = self.agree(Ok("the end of the program".into()), [0; 2]);
-            end.err().map(|error| error.to_string())
-        });
-        match failure {
-            Some(message) if self.size > 1 => {
-                self.link.abort(&format!("rank {} of {} failed: {message}", self.rank, self.size))
-            }
-            _ => self.link.close(),
+        if MPI && let Some(link) = self.link {
+            link.close(&format!("rank {} of {}", self.rank, self.size), failure);
         }
     }
 
-    /// The right to make a collective.
-    pub(super) fn turn(&self) -> Result<MutexGuard<'_, ()>> {
-        self.turn.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => error!(
-                Distributed,
-                "another collective is under way on this rank; make them one after the other, \
-                 and none inside a backward pass"
-            ),
-            TryLockError::Poisoned(_) => {
-                error!(Distributed, "this rank panicked in the middle of an earlier collective")
-            }
-        })
-    }
-
-    /// A collective that only [compares descriptions](agree), and gives every rank's words.
+    /// [`Link::agree`], for the only rank too.
     pub(super) fn agree(
         &self,
         description: Result<String>,
         words: [u64; 2],
     ) -> Result<Vec<[u64; 2]>> {
-        let _turn = self.turn()?;
-        self.link.start(move |wire| agree(wire, description, words)).wait()
-    }
-
-    /// Runs `job` on what was prepared, if every rank has prepared and describes its call alike.
-    pub(super) fn collective<P: Send + 'static, T: Send + 'static>(
-        &self,
-        prepared: Result<(String, P)>,
-        job: impl FnOnce(&dyn Wire, P) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let _turn = self.turn()?;
-        let pending = self.link.start(move |wire| {
-            let description = prepared.as_ref().map(|(text, _)| text.clone());
-            agree(wire, description.map_err(Error::clone), [0; 2])?;
-            job(wire, prepared?.1)
-        });
-        pending.wait()
+        match &self.link {
+            Some(link) if MPI => link.agree(description, words),
+            _ => description.map(|_| vec![words]),
+        }
     }
 }
 

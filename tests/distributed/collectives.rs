@@ -156,7 +156,7 @@ fn ranks_that_disagree_all_get_an_error_and_go_on() {
 }
 
 #[test]
-#[ignore = "it takes 13 GB of memory"]
+#[ignore = "it takes 9 GB of memory"]
 fn counts_pass_32_bits() {
     const LEN: usize = (1 << 31) + 1001;
     as_rank(|world, _| {

@@ -11,7 +11,7 @@ use tensure::prelude::*;
 use crate::common::{assert_close, assert_error, tolerance};
 use crate::job::on_ranks;
 
-crate::on_every_device!(ranks_match_one_process);
+crate::on_every_device!(ranks_match_one_process, layers_take_a_share_of_no_rows);
 
 fn ranks_match_one_process<D: Device>(dev: &D) {
     on_ranks(&[2, 3], |world| {
@@ -21,6 +21,31 @@ fn ranks_match_one_process<D: Device>(dev: &D) {
         batch_norm_follows_the_first_rank(world, dev);
         each_rank_has_its_own_dropout(world, dev);
     });
+}
+
+fn layers_take_a_share_of_no_rows<D: Device>(dev: &D) {
+    let images: Tensor<(usize, Const<1>, Const<8>, Const<8>), f32, D> =
+        dev.zeros_like((0, Const, Const, Const));
+    let features = (
+        Conv2d::<1, 4, 3, 1, 1, f32, D>::new(dev),
+        BatchNorm::<4, f32, D>::new(dev),
+        Relu,
+        MaxPool2d::<2>::new(),
+        Flatten,
+        Linear::<64, 3, f32, D>::new(dev),
+    );
+    let (scores, labels) = (features.forward(&images), dev.zeros_like((0,)));
+    assert!(cross_entropy(&scores, &labels).item().is_nan());
+    assert_eq!(scores.argmax_along(Axis::<1>).eq(&labels).sum().item(), 0);
+    assert_eq!(features.1.running_var.tensor().array(), [1.0; 4]);
+
+    let tokens: Tensor<(usize, usize), i64, D> = dev.zeros_like((0, 5));
+    let text = (
+        Embedding::<9, 8, f32, D>::new(dev),
+        EncoderBlock::<8, 2, 16, f32, D>::new(dev).causal(),
+        Lstm::<8, 4, 1, f32, D>::new(dev),
+    );
+    assert_eq!(text.forward(&tokens).sizes(), [0, 5, 4]);
 }
 
 type Rows6<D> = Tensor<(usize, Const<6>), f32, D>;
