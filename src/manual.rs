@@ -12,6 +12,7 @@ pages! {
     Architecture "../docs/architecture.md"
     Data "../docs/data.md"
     Dfdx "../docs/dfdx.md"
+    Distributed "../docs/distributed.md"
     Files "../docs/files.md"
     GettingStarted "../docs/getting-started.md"
     Gradients "../docs/gradients.md"
