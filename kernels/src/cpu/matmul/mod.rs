@@ -19,6 +19,7 @@ mod tests;
 mod thin;
 mod tile;
 mod tiled;
+mod tiny;
 
 pub(super) use access::{load, prefetch, store};
 pub(super) use matrix::{Matrix, MatrixMut, Start};
@@ -29,9 +30,9 @@ use self::batch::Batch;
 use self::finish::Finisher;
 use self::floats::Floats;
 use self::kept::Kept;
-use self::multiply::{is_tiny, tiny};
 use self::singles::{Method, Singles};
 use self::tile::Tiling;
+use self::tiny::{is_tiny, tiny};
 use super::Cpu;
 use crate::traits::{
     Finish, Finished, MatMulKernel, MemoryKernel, Product, SliceKernel, add_in_passes,

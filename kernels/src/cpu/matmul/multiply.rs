@@ -8,6 +8,7 @@ use super::pack;
 use super::thin::Thin;
 use super::tile::Tiling;
 use super::tiled::{self, Right};
+use super::tiny::{is_tiny, tiny, tiny_by_elements};
 use crate::cpu::block::Scratch;
 use crate::{Complex32, Complex64, Element, Result};
 
@@ -73,83 +74,12 @@ pub(super) fn product_with(
     }
 }
 
-/// The most terms of a tiny product.
-const TINY: usize = 8;
-
-/// Whether choosing and setting up any other method would take longer than the product.
-#[inline]
-pub(super) fn is_tiny(left: Matrix<'_, ()>, right: Matrix<'_, ()>) -> bool {
-    left.rows.max(left.columns).max(right.columns) <= TINY
-}
-
-/// Works on blocks of 4 by 4, whose rows every target has vectors for. The sizes must fit.
-#[allow(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
-pub(super) fn tiny<T: Element + num_traits::Num>(
-    left: &Matrix<'_, T>,
-    right: &Matrix<'_, T>,
-    out: &mut MatrixMut<'_, T>,
-    start: Start<'_, T>,
-) {
-    assert!(left.columns == right.rows && left.rows == out.rows && right.columns == out.columns);
-    for columns in pieces(right.columns, 4) {
-        for rows in pieces(left.rows, 4) {
-            // A block at an edge repeats its last row or column.
-            let (mut lines, mut others) = ([left.start; 4], [right.start; 4]);
-            for i in 0..4 {
-                lines[i] = left.address((rows.start + i).min(rows.end - 1), 0);
-                others[i] = right.address(0, (columns.start + i).min(columns.end - 1));
-            }
-            let (mut sums, mut across, mut down) = ([[T::zero(); 4]; 4], 0isize, 0isize);
-            for _ in 0..left.columns {
-                for i in 0..4 {
-                    for j in 0..4 {
-                        // SAFETY: these are elements of the two matrices, at one of the terms.
-                        let term = unsafe { *lines[i].offset(across) * *others[j].offset(down) };
-                        sums[i][j] = sums[i][j] + term;
-                    }
-                }
-                across = across.wrapping_add(left.column_stride);
-                down = down.wrapping_add(right.row_stride);
-            }
-            write_block(&sums, out.block(rows, columns.clone()), start.part(&(0..1), &columns));
-        }
-    }
-}
-
-/// Sets `out` to `start` plus as much of `sums` as it has room for.
-#[inline(always)]
-fn write_block<T: Element + num_traits::Num>(
-    sums: &[[T; 4]; 4],
-    mut out: MatrixMut<'_, T>,
-    start: Start<'_, T>,
-) {
-    for (row, sums) in sums.iter().enumerate().take(out.rows) {
-        let out = out.row(row);
-        match (start, <&mut [T; 4]>::try_from(&mut *out)) {
-            (Start::Zero, Ok(out)) => *out = *sums,
-            (Start::Existing, Ok(out)) => (0..4).for_each(|j| out[j] = out[j] + sums[j]),
-            _ => write_row(sums, out, start),
-        }
-    }
-}
-
-#[inline(never)]
-fn write_row<T: Element + num_traits::Num>(sums: &[T; 4], out: &mut [T], start: Start<'_, T>) {
-    for (column, (out, &sum)) in out.iter_mut().zip(sums).enumerate() {
-        *out = match start {
-            Start::Zero => sum,
-            Start::Existing => *out + sum,
-            Start::Bias(bias) => bias[column] + sum,
-        };
-    }
-}
-
 macro_rules! with_matrixmultiply {
     ($($T:ty: $gemm:ident($($option:ident),*), $one:expr;)*) => {$(
         impl Multiply for $T {
             fn product(left: Matrix<'_, $T>, right: Matrix<'_, $T>, mut out: MatrixMut<'_, $T>, start: Start<'_, $T>) -> Result<()> {
                 if is_tiny(left.shape(), right.shape()) {
-                    tiny(&left, &right, &mut out, start);
+                    tiny_by_elements(left, right, out, start);
                     return Ok(());
                 }
                 let kept = if let Start::Zero = start { Default::default() } else { out.begin(start); $one };

@@ -58,7 +58,8 @@ pub(super) fn copy(level: Level, from: Matrix<'_, f32>, mut to: MatrixMut<'_, f3
     }
 }
 
-fn portable() -> crate::cpu::simd::Portable {
+#[inline(always)]
+pub(super) fn portable() -> crate::cpu::simd::Portable {
     #[cfg(target_arch = "x86_64")]
     return fearless_simd::Level::baseline().as_sse2().expect("x86-64 has SSE2");
     #[cfg(not(target_arch = "x86_64"))]
