@@ -195,6 +195,9 @@ fn convolutions() {
     // Depthwise.
     convolve::<f32>([2, 19, 9, 21], [19, 19, 3, 1]);
     convolve::<f32>([1, 5, 11, 9], [5, 5, 5, 2]);
+    convolve::<f32>([2, 37, 7, 5], [37, 37, 7, 1]);
+    // Whole planes as matrices.
+    convolve::<f32>([2, 9, 11, 13], [19, 1, 1, 1]);
     convolve::<f64>([2, 5, 7, 9], [7, 1, 3, 2]);
     convolve::<f16>([2, 5, 7, 9], [7, 1, 3, 1]);
 }
@@ -217,7 +220,7 @@ fn pooling_and_batch_norm() {
             finite(&no_grad(|| norm.forward(&x)));
         }
     }
-    for sizes in [[1, 1, 3, 3], [2, 3, 6, 34], [3, 19, 7, 21]] {
+    for sizes in [[1, 1, 3, 3], [2, 3, 6, 34], [3, 19, 7, 21], [2, 37, 4, 6]] {
         pool::<f32>(sizes);
     }
     pool::<f64>([2, 3, 5, 9]);

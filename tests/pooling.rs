@@ -271,6 +271,7 @@ fn refuses_what_does_not_fit<D: Device>(dev: &D) {
     );
     assert_error(x.try_max_pool2d_as(2, (1, 1, 1, 2)), Shape, &["(1, 1, 1, 3), not (1, 1, 1, 2)"]);
     assert_error(x.try_upsample(0, Interpolation::Nearest), Argument, &["factor"]);
+    #[cfg(target_pointer_width = "64")]
     for huge in [1 << 40, usize::MAX] {
         assert_error(x.try_upsample(huge, Interpolation::Nearest), Memory, &["upsample"]);
         assert_error(x.try_adaptive_max_pool2d((1, huge)), Memory, &[]);
@@ -282,9 +283,12 @@ fn refuses_what_does_not_fit<D: Device>(dev: &D) {
     assert_error(empty.try_global_max_pool1d(), Shape, &["global_max_pool1d", "empty axis"]);
     assert_error(empty.try_global_avg_pool1d(), Shape, &["empty axis"]);
     assert_error(empty.try_max_pool1d(Pool::new(2).padding(1)), Shape, &["dimension of 0"]);
-    let vast: Tensor<Four, f32, D> =
-        dev.tensor_from_strided(&[0.0], (1, 1, 1 << 16, 1 << 16), &[0; 4], 0);
-    assert_error(vast.try_global_max_pool2d(), Shape, &["65536 by 65536"]);
+    #[cfg(target_pointer_width = "64")]
+    {
+        let vast: Tensor<Four, f32, D> =
+            dev.tensor_from_strided(&[0.0], (1, 1, 1 << 16, 1 << 16), &[0; 4], 0);
+        assert_error(vast.try_global_max_pool2d(), Shape, &["65536 by 65536"]);
+    }
 }
 
 dim!(Batch);

@@ -61,7 +61,7 @@ fn every_float_matches_pytorch<D: Device>(dev: &D) {
 
 fn a_view_of_the_weight_keeps_its_offset<D: Device>(dev: &D) {
     let values = [1f32, 2., 3., 4., 5., 6., 7., 8.];
-    let weight = dev.tensor_from_strided(&values, Rank4::<2, 2, 1, 1>::default(), &[4, 1, 1, 1], 2);
+    let weight = dev.tensor_from_strided(values, Rank4::<2, 2, 1, 1>::default(), &[4, 1, 1, 1], 2);
     let y = dev.tensor([[[[1f32]]; 2]]).conv2d(&weight, None, Conv::new());
     assert_eq!(y.to_vec(), [7., 15.]);
 }
@@ -94,7 +94,7 @@ fn one_tensor_can_be_input_and_weight<D: Device>(dev: &D) {
 
 /// One value, repeated to any size without taking memory.
 fn repeated<E: Element, D: Device>(dev: &D, value: E, sizes: &[usize]) -> Tensor<DynShape, E, D> {
-    dev.tensor_from_strided(&[value], DynShape::new(sizes), &vec![0; sizes.len()], 0)
+    dev.tensor_from_strided([value], DynShape::new(sizes), &vec![0; sizes.len()], 0)
 }
 
 fn halves_accumulate_in_f32<D: Device>(dev: &D) {

@@ -24,7 +24,7 @@ pub fn arranged<E: Element, D: Device>(
     let inner = (2..sizes.len()).map(|axis| channels * sizes[axis + 1..].iter().product::<usize>());
     let strides = Vec::from_iter([image, 1].into_iter().chain(inner).map(|stride| stride as isize));
     dev.tensor_from_strided(
-        &Vec::from_iter((0..values.len()).map(source)),
+        Vec::from_iter((0..values.len()).map(source)),
         DynShape::new(sizes),
         &strides,
         0,

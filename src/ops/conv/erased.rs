@@ -130,11 +130,16 @@ fn record(filter: &Filter<'_>, x: &Var, after: After<'_>) -> Result<Var> {
             (x.needs_grad().then_some(filters), weight.needs_grad().then_some(images));
         move |gradient, inputs| {
             let gradient = form.lift(&gradient)?;
+            let mut of_bias = None;
             if let Some(images) = &images {
                 let [input, upstream] =
                     if direction == Forward { [images, &gradient] } else { [&gradient, images] };
+                let with_bias = has_bias && direction == Forward && inputs.wanted(2).is_some();
                 inputs.add(1, |_| {
-                    weight_form.lower(weight_gradient(&convolution, input, upstream)?)
+                    let of_weight;
+                    (of_weight, of_bias) =
+                        weight_gradient(&convolution, input, upstream, with_bias)?;
+                    weight_form.lower(of_weight)
                 })?;
             }
             if let Some(filters) = &filters {
@@ -145,7 +150,10 @@ fn record(filter: &Filter<'_>, x: &Var, after: After<'_>) -> Result<Var> {
                 })?;
             }
             if has_bias {
-                inputs.add(2, |sizes| gradient.sum_to(&[sizes[0], 1, 1])?.reshape(sizes))?;
+                inputs.add(2, |sizes| match of_bias {
+                    Some(sums) => Ok(sums),
+                    None => gradient.sum_to(&[sizes[0], 1, 1])?.reshape(sizes),
+                })?;
             }
             Ok(())
         }
@@ -251,13 +259,17 @@ fn run(
     narrowed(RawTensor::new(buffer, layout), images.dtype())
 }
 
+/// The gradient of the weight and, if it is asked for and comes cheaply, that of the bias.
 fn weight_gradient(
     convolution: &Convolution,
     input: &RawTensor,
     upstream: &RawTensor,
-) -> Result<RawTensor> {
-    let (x, upstream) = (widened(input)?, widened(upstream)?);
-    let buffer =
-        x.device().convolution_weight_gradient(convolution, x.view()?, upstream.view()?)?;
-    narrowed(RawTensor::dense(buffer, &convolution.weight_sizes())?, input.dtype())
+    bias: bool,
+) -> Result<(RawTensor, Option<RawTensor>)> {
+    let (x, upstream, sizes) = (widened(input)?, widened(upstream)?, convolution.weight_sizes());
+    let (of_weight, of_bias) =
+        x.device().convolution_weight_gradient(convolution, x.view()?, upstream.view()?, bias)?;
+    let tensor =
+        |buffer, sizes: &[usize]| narrowed(RawTensor::dense(buffer, sizes)?, input.dtype());
+    Ok((tensor(of_weight, &sizes)?, of_bias.map(|sums| tensor(sums, &sizes[..1])).transpose()?))
 }

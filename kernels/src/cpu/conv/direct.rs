@@ -1,7 +1,7 @@
 //! Any convolution, as a matrix product whose left side is read from the staged images in place.
 
 use super::copy::Planes;
-use super::gradient::{Gradient, Share};
+use super::gradient::{Gradient, Share, add_rows};
 use super::images::pitch;
 use super::kept::{Form, Packing};
 use super::pass::Pass;
@@ -109,18 +109,25 @@ pub fn weight_gradient<T: Accumulator>(gradient: &Gradient<'_, T>, out: &mut [T]
     let pixels = (BLOCK / (geometry.sources + geometry.targets)).clamp(320, 1024);
     let blocks = Blocks::new(geometry.results(), pixels);
     let most = [(1152 / geometry.taps()).clamp(1, 256), 128];
-    gradient.compute(out, &blocks, most, &|share: &Share, out| {
+    gradient.compute(out, &blocks, most, &|share: &Share, out, of_bias| {
         let (sources, targets) = (share.sources.len(), share.targets.len());
         // Neighbouring rows of a tile are neighbouring channels, and so share their cache lines.
         let (mut sums, mut start) = (Scratch::new(out.len())?, Start::Zero);
         for block in share.blocks.clone().map(|block| blocks.block(block)) {
-            let upstream = match gradient.upstream.pixels(&block, &share.targets)? {
-                Some(upstream) => Packed::new(upstream)?,
+            let mut copy = None;
+            let rows = match gradient.upstream.pixels(&block, &share.targets)? {
+                Some(rows) => rows,
                 None => {
-                    let copy = gradient.stage_upstream(&block, share.targets.clone(), targets)?;
-                    Packed::new(Matrix::dense(&copy.elements, block.pixels(), targets))?
+                    let copy = copy.insert(gradient.stage_upstream(
+                        &block,
+                        share.targets.clone(),
+                        targets,
+                    )?);
+                    Matrix::dense(&copy.elements, block.pixels(), targets)
                 }
             };
+            let upstream = Packed::new(rows)?;
+            add_rows(rows, block.pixels(), of_bias)?;
             let staged =
                 gradient.input.stage(lines, &block, share.sources.clone(), pitch(sources))?;
             let (windows, terms) = (staged.windows()?, staged.terms_by_tap(sources)?);

@@ -7,9 +7,9 @@ use super::line::Line;
 use super::pass::Geometry;
 use super::tasks::{self, product};
 use crate::cpu::block::Scratch;
-use crate::cpu::matmul::{Accumulator, Matrix, MatrixMut};
+use crate::cpu::matmul::{Accumulator, Matrix, MatrixMut, Start, multiply};
 use crate::traits::blocks::{Block, Blocks, Cut};
-use crate::{Result, View};
+use crate::{Buffer, Result, View};
 
 /// The tasks to aim for. Each keeps sums of its own, so more would cost memory and time to add up.
 const TASKS: usize = 16;
@@ -18,6 +18,8 @@ pub struct Gradient<'a, T> {
     pub geometry: Geometry,
     pub input: Images<'a, T>,
     pub upstream: Images<'a, T>,
+    /// A row for the gradient of the bias, which [`compute`](Self::compute) fills.
+    bias: Option<MatrixMut<'a, T>>,
 }
 
 /// One task's part of the sum. Its channels are counted across all groups.
@@ -27,12 +29,30 @@ pub struct Share {
     pub targets: Range<usize>,
 }
 
-/// Writes a share's sums: a row for each tap of each source, and a column for each target.
-pub type Summation<'a, T> = dyn Fn(&Share, &mut [T]) -> Result<()> + Sync + 'a;
+/// Writes a share's sums: a row for each tap of each source, and a column for each target. It also
+/// passes the upstream gradient, in any number of pieces, to [`add_rows`] with the last argument.
+pub type Summation<'a, T> = dyn Fn(&Share, &mut [T], &mut [T]) -> Result<()> + Sync + 'a;
+
+/// Adds so many rows to `sums`, unless that is empty.
+pub fn add_rows<T: Accumulator>(rows: Matrix<'_, T>, count: usize, sums: &mut [T]) -> Result<()> {
+    if sums.is_empty() {
+        return Ok(());
+    }
+    let (mut ones, len) = (Scratch::new(count)?, sums.len());
+    ones.fill(T::one());
+    multiply(Matrix::dense(&ones, 1, count), rows, MatrixMut::dense(sums, 1, len), Start::Existing)
+}
 
 impl<'a, T: Accumulator> Gradient<'a, T> {
-    pub fn new(geometry: Geometry, input: View<'a>, upstream: View<'a>) -> Result<Self> {
-        Ok(Self { geometry, input: Images::new(input)?, upstream: Images::new(upstream)? })
+    pub fn new(
+        geometry: Geometry,
+        input: View<'a>,
+        upstream: View<'a>,
+        bias: Option<&'a mut Buffer>,
+    ) -> Result<Self> {
+        let bias = bias.map(Buffer::host_mut).transpose()?;
+        let bias = bias.map(|bias| MatrixMut::dense(bias, 1, geometry.groups * geometry.targets));
+        Ok(Self { geometry, input: Images::new(input)?, upstream: Images::new(upstream)?, bias })
     }
 
     /// Copies some channels of a block of the upstream gradient.
@@ -72,8 +92,12 @@ impl<'a, T: Accumulator> Gradient<'a, T> {
                 sources: geometry.source_channels(group, &sources.piece(place % chunks[2])),
                 targets: geometry.target_channels(group, &targets.piece(place / chunks[2])),
             };
-            let mut sums = Scratch::new(share.sources.len() * taps * share.targets.len())?;
-            sum(&share, &mut sums).map(|()| sums)
+            let (len, has_bias) =
+                (share.sources.len() * taps, self.bias.is_some() && place % chunks[2] == 0);
+            let mut sums = Scratch::new((len + usize::from(has_bias)) * share.targets.len())?;
+            let (of_weight, of_bias) = sums.split_at_mut(len * share.targets.len());
+            of_bias.fill(T::zero());
+            sum(&share, of_weight, of_bias).map(|()| sums)
         })?;
 
         let out =
@@ -84,6 +108,12 @@ impl<'a, T: Accumulator> Gradient<'a, T> {
             let (rows, sources) =
                 (geometry.target_channels(group, &targets.piece(down)), sources.piece(across));
             let from = Matrix::dense(&total, sources.len() * taps, rows.len()).transposed();
+            if let Some(bias) = self.bias.as_ref().filter(|_| across == 0) {
+                // SAFETY: one task has the first sources of these targets.
+                unsafe { bias.share(0..1, rows.clone()) }
+                    .row(0)
+                    .copy_from_slice(&total[total.len() - rows.len()..]);
+            }
             // SAFETY: each task has its own targets and sources.
             T::copy_matrix(from, unsafe {
                 out.share(rows, sources.start * taps..sources.end * taps)

@@ -48,6 +48,18 @@ impl<'a, T: Accumulator> Images<'a, T> {
         self.layout.offset().wrapping_add_signed(by(0) + by(1) + by(2) + by(3))
     }
 
+    /// The elements of a block, if they are one run with the channels last. It is only for fetching
+    /// them early, so a block that is outside the images has none.
+    pub fn run(&self, block: &Block) -> &'a [T] {
+        let ([height, width], channels) = (self.plane(), self.layout.sizes()[1]);
+        let inside = block.rows.start < block.rows.end.min(height) && block.columns.start < width;
+        if !inside || self.strides()[1..] != [1, width * channels, channels].map(|by| by as isize) {
+            return &[];
+        }
+        let start = self.offset([block.images.start, 0, block.rows.start, block.columns.start]);
+        self.data.get(start..start + block.pixels() * channels).unwrap_or_default()
+    }
+
     /// Some channels of an image, if its pixels are evenly spaced: a row for each channel.
     pub fn planes(&self, image: usize, channels: &Range<usize>) -> Result<Option<Matrix<'a, T>>> {
         let part = self.layout.select(0, image)?.narrow(0, channels.start, channels.len())?;

@@ -77,22 +77,27 @@ impl ConvKernel for Cpu {
         convolution: &Convolution,
         input: View<'_>,
         upstream: View<'_>,
-    ) -> Result<Buffer> {
+        bias: bool,
+    ) -> Result<(Buffer, Option<Buffer>)> {
         convolution.check_gradient(input, upstream)?;
-        let mut out =
-            self.allocate(input.dtype(), Layout::dense(&convolution.weight_sizes())?.len())?;
-        let geometry = forward(convolution);
+        let (dtype, geometry) = (input.dtype(), forward(convolution));
+        let mut out = self.allocate(dtype, Layout::dense(&convolution.weight_sizes())?.len())?;
         if out.is_empty() || upstream.layout().is_empty() {
             out.host_bytes_mut()?.fill(0);
-        } else if input.dtype() == DType::F64 {
-            direct::weight_gradient(
-                &Gradient::<f64>::new(geometry, input, upstream)?,
-                out.host_mut()?,
-            )?;
-        } else {
-            weight_gradient_f32(&Gradient::new(geometry, input, upstream)?, out.host_mut()?)?;
+            return Ok((out, None));
         }
-        Ok(out)
+        let mut sums =
+            bias.then(|| self.allocate(dtype, convolution.output_sizes()[1])).transpose()?;
+        let has_sums = if dtype == DType::F64 {
+            let gradient = Gradient::<f64>::new(geometry, input, upstream, sums.as_mut())?;
+            direct::weight_gradient(&gradient, out.host_mut()?).map(|()| true)?
+        } else {
+            weight_gradient_f32(
+                &Gradient::new(geometry, input, upstream, sums.as_mut())?,
+                out.host_mut()?,
+            )?
+        };
+        Ok((out, sums.filter(|_| has_sums)))
     }
 }
 
@@ -129,19 +134,20 @@ fn convolve_f32(operands: &Operands<'_>, target: &Target<'_, f32>) -> Result<()>
     })
 }
 
-fn weight_gradient_f32(gradient: &Gradient<'_, f32>, out: &mut [f32]) -> Result<()> {
+/// Returns whether the method also finds the gradient of the bias.
+fn weight_gradient_f32(gradient: &Gradient<'_, f32>, out: &mut [f32]) -> Result<bool> {
     let (geometry, [down, across]) = (&gradient.geometry, gradient.geometry.lines);
     let last = [gradient.input.has_channels_last(), gradient.upstream.has_channels_last()];
     if last == [true; 2] && depthwise::suits_channels(geometry) {
-        depthwise::weight_gradient(gradient, out)
+        depthwise::weight_gradient(gradient, out).map(|()| false)
     } else if let Some(plan) =
         planar::Plan::new(geometry, [&[down], &[across]], last.contains(&true))
     {
-        planar::weight_gradient(&plan, gradient, out)
+        planar::weight_gradient(&plan, gradient, out).map(|()| false)
     } else if winograd::suits(geometry, false) {
-        winograd::weight_gradient(gradient, out)
+        winograd::weight_gradient(gradient, out).map(|()| true)
     } else {
-        direct::weight_gradient(gradient, out)
+        direct::weight_gradient(gradient, out).map(|()| true)
     }
 }
 

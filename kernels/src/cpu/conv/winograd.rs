@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::gradient::{Gradient, Share};
+use super::gradient::{Gradient, Share, add_rows};
 use super::images::{Images, Staged, grid};
 use super::kept::{Form, Packing};
 use super::line::Line;
@@ -210,6 +210,10 @@ pub fn convolve(pass: &Pass<'_, f32>) -> Result<()> {
         )?;
         let rows = grid([1, 1, tiles.pixels()], [0, 0, left.pitch])?;
         let terms = grid([1, 1, sources.len()], [0, 0, 1])?;
+        let following = (block + 1 < blocks.count())
+            .then(|| pixels(&blocks.block(block + 1), pass.images.plane()));
+        let following = following.map_or(&[][..], |block| pass.images.run(&block));
+        let mut following = following.chunks(following.len().div_ceil(POINTS).max(1));
         let of_point = |point: usize| &left.elements[point % POINTS * left.apart..][..left.apart];
         for chunk in shares.piece(share) {
             let channels = geometry.target_channels(group, &chunks.piece(chunk));
@@ -218,7 +222,11 @@ pub fn convolve(pass: &Pass<'_, f32>) -> Result<()> {
                 let start = if point == SHARED_POINT { pass.start(&channels) } else { Start::Zero };
                 let place = group * chunks.count() + chunk + (point + 1) / POINTS;
                 let next = packed[place % packed.len()][(point + 1) % POINTS].elements();
-                let upcoming = if is_far { [next, of_point(point + 1)] } else { [&[][..]; 2] };
+                let upcoming = if is_far {
+                    [next, of_point(point + 1)]
+                } else {
+                    [following.next().unwrap_or_default(), &[]]
+                };
                 let left = Gathered::new(of_point(point), &rows, &terms).fetching(upcoming);
                 right.multiply_gathered(left, products.matrix_mut(point), start)?;
             }
@@ -245,7 +253,7 @@ pub fn convolve(pass: &Pass<'_, f32>) -> Result<()> {
 pub fn weight_gradient(gradient: &Gradient<'_, f32>, out: &mut [f32]) -> Result<()> {
     let geometry = &gradient.geometry;
     let blocks = Blocks::new(tiles(geometry), 64);
-    gradient.compute(out, &blocks, [CHUNK; 2], &|share: &Share, out| {
+    gradient.compute(out, &blocks, [CHUNK; 2], &|share: &Share, out, of_bias| {
         let (sources, targets) = (share.sources.len(), share.targets.len());
         let mut sums = Points::new([1, 1, sources], targets)?;
         sums.elements.fill(0.0);
@@ -268,6 +276,7 @@ pub fn weight_gradient(gradient: &Gradient<'_, f32>, out: &mut [f32]) -> Result<
                 staged_tiles(&upstream),
                 right.write(),
             );
+            add_rows(right.matrix(SHARED_POINT), tiles.pixels(), of_bias)?;
             for point in 0..POINTS {
                 multiply(
                     left.matrix(point).transposed(),

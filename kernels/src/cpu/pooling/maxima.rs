@@ -14,7 +14,7 @@ use fearless_simd::prelude::*;
 use crate::Result;
 use crate::cpu::block::Scratch;
 use crate::cpu::parallel::{self, Disjoint, GRAIN};
-use crate::cpu::working::{MOST_LANES, Working};
+use crate::cpu::working::{MOST_LANES, Working, fetch, fetch_to_write};
 use crate::traits::{Pooling, Slide, Span};
 
 /// The windows of a row, if it pays to give each a lane.
@@ -108,6 +108,7 @@ pub fn route_in_tiles<T: Working>(
         let (place, mut next) = (T::Vector::<S>::splat(simd, T::holding(place)).to_bits(), 0);
         while next < out.len() {
             let at = next.min(out.len() - lanes);
+            fetch_to_write(out.as_ptr().wrapping_add(at + 512), 1);
             let wins =
                 T::Vector::<S>::from_slice(simd, &winners[at..at + lanes]).to_bits().simd_eq(place);
             let share = T::Vector::<S>::from_slice(simd, &upstream[at..at + lanes]);
@@ -208,6 +209,8 @@ impl<T: Working> Search<'_, T> {
         mut out: Found<'_, T>,
     ) {
         let ([_, width, depth], lanes, mut at) = (self.sizes, T::Vector::<S>::LEN, 0);
+        // The rows of a window are too many short streams for the processor to follow.
+        let ahead = 2 * width * depth;
         for (sheet, rows) in self.lines(lines) {
             for columns in self.spans[1] {
                 let corner = rows.start * width + columns.start;
@@ -233,6 +236,7 @@ impl<T: Working> Search<'_, T> {
                                 continue;
                             }
                             let pixel = &self.input[pixel..][..depth];
+                            fetch(pixel.as_ptr().wrapping_add(channel + ahead), N * lanes);
                             for i in 0..N {
                                 // SAFETY: no vector starts after `depth - lanes`.
                                 let values = unsafe {

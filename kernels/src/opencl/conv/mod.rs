@@ -60,19 +60,23 @@ impl ConvKernel for OpenCl {
         convolution: &Convolution,
         input: View<'_>,
         upstream: View<'_>,
-    ) -> Result<Buffer> {
+        _bias: bool,
+    ) -> Result<(Buffer, Option<Buffer>)> {
         convolution.check_gradient(input, upstream)?;
         let layout = Layout::dense(&convolution.weight_sizes())?;
         if input.layout().is_empty() || upstream.layout().is_empty() {
             let mut out = self.allocate(input.dtype(), layout.len())?;
-            return self.fill_region(ViewMut::new(&mut out, &layout)?, Scalar::ZERO).map(|()| out);
+            return self
+                .fill_region(ViewMut::new(&mut out, &layout)?, Scalar::ZERO)
+                .map(|()| (out, None));
         }
         let job = Job::new(self, convolution, input.dtype())?;
-        match direct::Plan::new(&job, ConvDirection::Forward) {
+        let gradient = match direct::Plan::new(&job, ConvDirection::Forward) {
             Some(plan) => plan.weight_gradient(input, upstream),
             None if convolution.is_depthwise() => depthwise::weight_gradient(&job, input, upstream),
             None => patches::weight_gradient(&job, input, upstream),
-        }
+        };
+        Ok((gradient?, None))
     }
 }
 

@@ -184,10 +184,14 @@ pub trait ConvKernel: Sealed {
     ) -> Result<(Buffer, Layout)>;
 
     /// The gradient of the weight, from the input and the gradient of the output.
+    ///
+    /// With `bias`, it also gives the sum of each channel of `upstream`, if its method can find
+    /// that on the way.
     fn convolution_weight_gradient(
         &self,
         convolution: &Convolution,
         input: View<'_>,
         upstream: View<'_>,
-    ) -> Result<Buffer>;
+        bias: bool,
+    ) -> Result<(Buffer, Option<Buffer>)>;
 }
