@@ -64,9 +64,13 @@ pub(super) struct Cursor {
 }
 
 impl Cursor {
-    /// Fetches one line and moves on, without a branch.
+    /// Fetches one line and moves on. Its one branch goes the same way for a whole tile, and spares
+    /// an idle tile the instructions, which count when two threads share a core.
     #[inline(always)]
     pub fn fetch(&mut self) {
+        if self.step == 0 {
+            return;
+        }
         prefetch(std::ptr::without_provenance(self.at));
         let (next, end) = (self.at.wrapping_add(self.step), self.run_end);
         self.at = select_unpredictable(next < end, next, next.wrapping_add(self.gap));
@@ -79,19 +83,16 @@ impl Cursor {
 pub(super) struct Ahead {
     regions: [Region; 3],
     next: usize,
-    /// How often a tile calls [`Cursor::fetch`], and the bytes that it should cover.
+    /// How often a tile calls [`Cursor::fetch`].
     fetches: usize,
-    pace: usize,
     tiles_left: usize,
     pub cursor: Cursor,
 }
 
 impl Ahead {
-    /// Spreads the regions over `tiles` tiles. What does not fit at a line a fetch is left out.
-    pub fn new(regions: [Region; 3], tiles: usize, fetches: usize) -> Self {
-        let bytes: usize = regions.iter().map(Region::bytes).sum();
-        let pace = (bytes / tiles.max(1) * 5 / 4).clamp(fetches * LINE / 2, fetches * LINE);
-        Self { regions, fetches, pace, ..Self::default() }
+    /// What the tiles do not reach, at a line a fetch, is left out.
+    pub fn new(regions: [Region; 3], fetches: usize) -> Self {
+        Self { regions, fetches, ..Self::default() }
     }
 
     /// The cursor for one more tile, which puts it back when it is done.
@@ -106,19 +107,17 @@ impl Ahead {
 
     #[inline(never)]
     fn begin_region(&mut self) {
-        while let Some(region) = self.regions.get(self.next).filter(|_| self.pace > 0) {
+        while let Some(region) = self.regions.get(self.next).filter(|_| self.fetches > 0) {
             self.next += 1;
             if region.bytes() > 0 {
                 let Region { start, run, stride, .. } = *region;
-                self.tiles_left = region.bytes().div_ceil(self.pace);
+                self.tiles_left = region.bytes().div_ceil(self.fetches * LINE);
                 let step = region.bytes().div_ceil(self.tiles_left * self.fetches);
                 let (run_end, gap) = (start.wrapping_add(run), stride.wrapping_sub(run));
                 self.cursor = Cursor { at: start, run_end, step, gap, stride };
                 return;
             }
         }
-        // An address that is mapped and cached, since a fetch of any other walks the page tables.
-        let at = std::ptr::from_ref(self).addr();
-        (self.cursor, self.tiles_left) = (Cursor { at, ..Cursor::default() }, usize::MAX);
+        (self.cursor, self.tiles_left) = (Cursor::default(), usize::MAX);
     }
 }

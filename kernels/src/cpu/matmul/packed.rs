@@ -7,7 +7,7 @@ use super::floats::Floats;
 use super::matrix::{Matrix, MatrixMut, Start, pieces};
 use super::multiply::{Multiply, multiply};
 use super::pack;
-use super::tile::{Band, Panels, ROWS, Tiling, UNROLLED};
+use super::tile::{Band, Panels, Tiling, UNROLLED};
 use super::tiled::{self, Right};
 use crate::Result;
 use crate::cpu::block::Scratch;
@@ -211,9 +211,8 @@ impl Accumulator for f32 {
         start: Start<'_, f32>,
     ) -> Result<()> {
         let [first, second] = left.upcoming.map(|run| Region::of(Matrix::dense(run, 1, run.len())));
-        let tiles = left.rows.len() / ROWS * right.columns.div_ceil(right.tiling.width);
         let fetches = tiled::block_depth(right.depth, false).div_ceil(UNROLLED);
-        let mut ahead = Ahead::new([first, second, Region::default()], tiles, fetches);
+        let mut ahead = Ahead::new([first, second, Region::default()], fetches);
         for [terms, columns] in right.blocks() {
             let panels = right.panels(terms.clone(), columns.clone());
             let panels = Panels::packed(&right.tiling, panels, terms.len(), columns.len());

@@ -218,7 +218,7 @@ impl Singles<'_> {
         let is_scattered = tiled::is_scattered(self.batch.left.matrix(self.left, 0));
         let (depth, left_cost) =
             (tiled::block_depth(k, is_scattered), if is_scattered { 8 } else { 1 });
-        let right_cost = if is_packed { 1 } else { 8 };
+        let right_cost = if is_packed { 1 } else { 12 };
         let cuts = (1..=threads).map(|across| {
             let down = threads.div_ceil(count * across);
             let rows = m.div_ceil(down).next_multiple_of(2).max(ROWS);

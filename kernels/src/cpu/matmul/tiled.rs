@@ -179,7 +179,7 @@ impl<'a> Job<'a> {
         let depth = block_depth(k, is_scattered(left) && is_plain);
         let packs_left = is_scattered(left) && n > tiling.width;
         // With few rows it is the left side that stays in the cache, beside a small block.
-        let is_short = is_plain && !packs_left && m * depth <= BLOCK;
+        let is_short = is_plain && !packs_left && m <= TALLEST && m * depth <= BLOCK;
         let columns = block_columns(&tiling, if is_short { 4 * depth } else { depth }, n);
         // A step takes some ten microseconds: long beside its own cost, and short to wait for.
         let rows = (512 * 1024 / (depth * columns)).clamp(BAND / 2, TALLEST);
@@ -301,10 +301,9 @@ impl<'a> Job<'a> {
             };
             whole.part(part, during)
         });
-        let tiles = step.rows.len() / ROWS * (step.columns.len() / self.tiling.width);
         let regions =
             [finished, band.map(Region::of).unwrap_or_default(), block.unwrap_or_default()];
-        Ahead::new(regions, tiles, fetches)
+        Ahead::new(regions, fetches)
     }
 }
 
