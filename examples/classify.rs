@@ -35,7 +35,7 @@ fn main() -> ExitCode {
 
 impl Program for Options {
     fn run<D: Device>(&self, dev: &D) -> Outcome {
-        let source = Source::from(&*self.model);
+        let source = Source::from(&self.model);
         let config = source.config()?;
         let preparation = Preparation::new(&config)?;
         let bytes = preparation.read(&self.image)?;

@@ -31,7 +31,7 @@ fn main() -> ExitCode {
 
 impl Program for Options {
     fn run<D: Device>(&self, dev: &D) -> Outcome {
-        let source = Source::from(&*self.model);
+        let source = Source::from(&self.model);
         let model = Bert::<AnySize, f32, D>::from_pretrained(dev, &source)?;
         let tokenizer = text::tokenizer(&source)?;
         let texts = self.texts.iter().map(|text| text::encode(&tokenizer, text, true));

@@ -56,7 +56,7 @@ fn main() -> ExitCode {
 impl Program for Options {
     fn run<D: Device>(&self, dev: &D) -> Outcome {
         dev.seed(self.seed);
-        let source = Source::from(&*self.model);
+        let source = Source::from(&self.model);
         let options =
             if self.keep_half { LoadOptions::new().keep_half() } else { LoadOptions::new() };
         if source.config()?.text("model_type")? == Some("gpt2") {

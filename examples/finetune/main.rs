@@ -70,7 +70,7 @@ impl Program for Options {
     fn run<D: Device>(&self, dev: &D) -> Outcome {
         dev.seed(self.seed);
         let classes = folder::classes(&self.folder)?;
-        let source = Source::from(&*self.model);
+        let source = Source::from(&self.model);
         let mut preparation = Preparation::new(&source.config()?)?;
         (preparation.side, preparation.share) = (self.size, 1.0);
         let [train, test] = folder::read(dev, &classes, &preparation)?;

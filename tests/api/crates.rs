@@ -34,9 +34,9 @@ impl Crate {
         let json: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
         let format = &json["format_version"];
         if format != FORMAT {
-            // Unlike `eprintln!`, this shows when the test passes.
             let text = format!("this rustdoc writes format {format}, not Rust 1.95's {FORMAT}");
-            writeln!(std::io::stderr(), "SKIPPED: the public API, since {text}").unwrap();
+            // Unlike `eprintln!`, this shows when the test passes.
+            _ = writeln!(std::io::stderr(), "SKIPPED: the public API, since {text}");
             return None;
         }
         let api = public_api::Builder::from_rustdoc_json(path).omit_blanket_impls(true).build();

@@ -112,7 +112,7 @@ fn bad_arguments_are_errors<D: Device>(dev: &D) {
     );
     for (strides, offset) in [([2, 1], 1), ([-1, 1], 0), ([isize::MAX, isize::MAX], usize::MAX)] {
         assert_error(
-            dev.try_tensor_from_strided(&[0f32; 4], (2, 2), &strides, offset),
+            dev.try_tensor_from_strided([0f32; 4], (2, 2), &strides, offset),
             ErrorKind::Index,
             &["4 elements"],
         );

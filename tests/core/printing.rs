@@ -42,7 +42,7 @@ fn large_tensors_are_shortened<D: Device>(dev: &D) {
             arrangement.tensor(dev, &Vec::from_iter(0..1200), &[30, 40]);
         assert_eq!(x.to_string(), expected);
     }
-    let huge = dev.tensor_from_strided(&[7u8], (usize::MAX / 4,), &[0], 0);
+    let huge = dev.tensor_from_strided([7u8], (usize::MAX / 4,), &[0], 0);
     assert_eq!(huge.to_string(), "[7 7 7 ... 7 7 7]");
 }
 

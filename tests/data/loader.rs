@@ -196,7 +196,7 @@ fn every_order_is_equally_likely() {
 #[cfg(target_pointer_width = "64")]
 fn more_rows_than_memory_can_list() {
     let rows = 1 << 60;
-    let huge = Cpu::default().tensor_from_strided(&[7u8], (rows,), &[0], 0);
+    let huge = Cpu::default().tensor_from_strided([7u8], (rows,), &[0], 0);
     let mut loader = Loader::new(huge, 3);
     loader.seek(Position::new(0, loader.len() - 1));
     assert_eq!(loader.clone().epoch().next().unwrap().to_vec(), [7]);

@@ -107,7 +107,7 @@ fn integer_scalars_must_fit<D: Device>(dev: &D) {
 }
 
 fn a_result_too_large_to_hold_is_an_error<D: Device>(dev: &D) {
-    let huge = dev.tensor_from_strided(&[1f32], (1usize << 30, 1usize << 30), &[0, 0], 0);
+    let huge = dev.tensor_from_strided([1f32], (1usize << 30, 1usize << 30), &[0, 0], 0);
     assert_error(huge.try_exp(), ErrorKind::Memory, &["exp"]);
     assert_error(huge.try_add(1.0), ErrorKind::Memory, &["add"]);
 }
