@@ -25,14 +25,27 @@ struct Storage {
     layout: Layout,
 }
 
+/// `Arc::new(make())`, which allocates first, and so need not move the value.
+#[inline(always)]
+pub(crate) fn in_place<T>(make: impl FnOnce() -> T) -> Arc<T> {
+    Arc::new_cyclic(|_| make())
+}
+
 impl RawTensor {
+    #[inline(always)]
     pub fn new(buffer: Buffer, layout: Layout) -> Self {
-        Self { storage: Arc::new(Storage { buffer, layout }), view: None }
+        Self::laid_out(buffer, &layout)
+    }
+
+    /// [`new`](Self::new), for a layout that the caller keeps.
+    pub fn laid_out(buffer: Buffer, layout: &Layout) -> Self {
+        Self { storage: in_place(|| Storage { buffer, layout: *layout }), view: None }
     }
 
     /// A kernel's row-major result.
     pub fn dense(buffer: Buffer, sizes: &[usize]) -> Result<Self> {
-        Ok(Self::new(buffer, Layout::dense(sizes)?))
+        let layout = Layout::dense_in_place(sizes)?;
+        Ok(Self { storage: in_place(|| Storage { buffer, layout }), view: None })
     }
 
     /// A dense tensor with a copy of `elements`.
@@ -50,10 +63,10 @@ impl RawTensor {
 
     /// A dense tensor of one value.
     pub fn full(device: &AnyDevice, dtype: DType, sizes: &[usize], value: Scalar) -> Result<Self> {
-        let layout = Layout::dense(sizes)?;
+        let layout = Layout::dense_in_place(sizes)?;
         let mut buffer = device.allocate(dtype, layout.len())?;
         device.fill_region(ViewMut::new(&mut buffer, &layout)?, value)?;
-        Ok(Self::new(buffer, layout))
+        Ok(Self::laid_out(buffer, &layout))
     }
 
     #[inline]
@@ -93,11 +106,18 @@ impl RawTensor {
     }
 
     /// Another view of the same buffer.
+    #[inline]
     pub fn with_layout(&self, layout: Layout) -> Self {
-        Self { storage: self.storage.clone(), view: Some(Arc::new(layout)) }
+        self.sharing(Arc::new(layout))
+    }
+
+    /// [`with_layout`](Self::with_layout), for a layout that the caller keeps too.
+    pub fn sharing(&self, layout: Arc<Layout>) -> Self {
+        Self { storage: self.storage.clone(), view: Some(layout) }
     }
 
     /// [`with_layout`](Self::with_layout), leaving the buffer with as few holders as it had.
+    #[inline]
     pub fn into_layout(self, layout: Layout) -> Self {
         Self { storage: self.storage, view: Some(Arc::new(layout)) }
     }
@@ -109,7 +129,8 @@ impl RawTensor {
 
     /// A view with the last two axes exchanged.
     pub fn transposed(&self) -> Self {
-        self.with_layout(self.layout().swap_axes(self.rank() - 2, self.rank() - 1))
+        let view = in_place(|| self.layout().swap_axes(self.rank() - 2, self.rank() - 1));
+        self.sharing(view)
     }
 
     /// The same elements under other sizes: a view where strides allow it, else a copy.
@@ -145,16 +166,26 @@ impl RawTensor {
         }
     }
 
+    /// Whether something else holds the buffer. If not, nothing can come to while `self` is
+    /// borrowed mutably.
+    #[inline]
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.storage) > 1
+    }
+
     /// The buffer and the layout, if nothing else holds the buffer.
     #[inline]
     pub fn unique_mut(&mut self) -> Option<(&mut Buffer, &Layout)> {
+        if self.is_shared() {
+            return None;
+        }
         let Storage { buffer, layout } = Arc::get_mut(&mut self.storage)?;
         Some((buffer, self.view.as_deref().unwrap_or(layout)))
     }
 
     /// The elements as a whole buffer in order that nothing else holds, copied if need be.
     pub fn compact_mut(&mut self) -> Result<&mut Buffer> {
-        if !self.is_compact() || self.unique_mut().is_none() {
+        if !self.is_compact() || self.is_shared() {
             *self = Self::dense(self.copy_buffer()?, self.sizes())?;
         }
         Ok(self.unique_mut().expect("the buffer has no other holder").0)
@@ -178,9 +209,8 @@ impl RawTensor {
 
     /// Adds a tensor of the same sizes, in whichever of the two buffers has no other holder.
     pub fn accumulate(&mut self, mut other: Self) -> Result<()> {
-        let writable =
-            |raw: &mut Self| raw.unique_mut().is_some_and(|(_, layout)| !layout.overlaps());
-        if !writable(self) && writable(&mut other) {
+        let writable = |raw: &Self| !raw.is_shared() && !raw.layout().overlaps();
+        if !writable(self) && writable(&other) {
             std::mem::swap(self, &mut other);
         }
         match self.unique_mut() {

@@ -29,7 +29,7 @@ pub(super) struct Edge {
 }
 
 /// One entry for each input: `None` where it is not tracked.
-pub(super) struct Edges(pub Box<[Option<Edge>]>);
+pub(super) struct Edges(pub Vec<Option<Edge>>);
 
 impl Edges {
     /// Moves out the nodes that nothing else holds, and lets go of the others.

@@ -8,7 +8,7 @@ use super::node::{Edge, Edges, Node};
 use super::{Ghost, Id, Inputs, is_recording};
 use crate::error::Result;
 use crate::profile::current_operation;
-use crate::raw::RawTensor;
+use crate::raw::{RawTensor, in_place};
 
 /// What a `Tensor` holds, and what shape-erased operations take and give.
 #[derive(Clone)]
@@ -72,7 +72,8 @@ impl Var {
         R: Fn(RawTensor, &mut Inputs<'_>) -> Result<()> + Send + Sync + 'static,
     {
         let (id, retained, operation) = (Id::fresh(), false.into(), current_operation());
-        let node = Arc::new(Node { id, retained, operation, edges: edges(inputs), rule });
+        let edges = edges(inputs);
+        let node = in_place(|| Node { id, retained, operation, edges, rule });
         Self { raw, id, tracked: true, node: Some(node) }
     }
 
@@ -155,5 +156,10 @@ impl Var {
 }
 
 fn edges(inputs: &[&Var]) -> Edges {
-    Edges(inputs.iter().map(|input| input.edge()).collect())
+    let mut edges = Vec::with_capacity(inputs.len());
+    edges.resize_with(inputs.len(), || None);
+    for (edge, input) in edges.iter_mut().zip(inputs) {
+        *edge = input.edge();
+    }
+    Edges(edges)
 }

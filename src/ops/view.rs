@@ -1,5 +1,7 @@
 //! Shape-erased views and joins with their gradients. The typed shape operations are made of these.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 use tensure_kernels::{Layout, Scalar, Sizes};
 
@@ -12,23 +14,24 @@ use crate::raw::RawTensor;
 /// The gradient is added into that region of `x`'s one gradient, so n slices cost O(n) in all.
 #[inline]
 pub fn region(x: &Var, choose: impl Fn(&Layout) -> Result<Layout>) -> Result<Var> {
-    let result = x.with_layout(choose(x.layout())?);
-    Ok(if x.needs_grad() {
-        record_region(x, result, choose(&x.layout().densified())?)
-    } else {
-        result.into()
-    })
+    chosen_region(x, &choose)
 }
 
-fn record_region(x: &Var, result: RawTensor, region: Layout) -> Var {
-    let whole = region.len() == x.layout().len() && region.is_contiguous();
-    Var::with_rule(result, &[x], move |gradient, inputs| {
+fn chosen_region(x: &Var, choose: &dyn Fn(&Layout) -> Result<Layout>) -> Result<Var> {
+    let (layout, view) = (x.layout(), Arc::new(choose(x.layout())?));
+    if !x.needs_grad() {
+        return Ok(x.sharing(view).into());
+    }
+    let is_dense = layout.offset() == 0 && layout.is_contiguous() && !layout.is_empty();
+    let region = if is_dense { view.clone() } else { Arc::new(choose(&layout.densified())?) };
+    let (result, whole) = (x.sharing(view), region.len() == layout.len() && region.is_contiguous());
+    Ok(Var::with_rule(result, &[x], move |gradient, inputs| {
         if whole {
             inputs.add(0, move |sizes| gradient.reshape(sizes))
         } else {
             inputs.add_region(0, &region, &gradient)
         }
-    })
+    }))
 }
 
 /// Keeps `len` neighbouring entries of an axis, from `start`.

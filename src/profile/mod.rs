@@ -34,7 +34,7 @@ pub fn profile<T>(device: &impl Device, body: impl FnOnce() -> T) -> (T, Profile
 /// What [`profile`] measured. It prints as a table.
 ///
 /// Memory is what the calling thread took from the host's and the device's pools. That leaves out
-/// the working memory of other threads, and CPU tensors of 128 bytes or less.
+/// the working memory of other threads, and CPU tensors of 80 bytes or less.
 #[derive(Clone, Debug)]
 pub struct Profile {
     costs: Vec<OperationCost>,

@@ -16,7 +16,8 @@ const ALIGN: usize = 64;
 /// The size of a large page. Blocks of two or more start on one.
 const LARGE_PAGE: usize = 2 << 20;
 /// Blocks up to this size live inside their buffer, which saves small tensors a trip to the pool.
-const INLINE: usize = 128;
+/// With more, a buffer would pass the 128 bytes that the compiler moves without a call.
+const INLINE: usize = 80;
 
 static POOL: Pool<Allocation> =
     Pool::new(if cfg!(target_pointer_width = "64") { 2 << 30 } else { 256 << 20 });

@@ -1,6 +1,6 @@
 //! Copying, adding and filling strided regions, a whole run at a time.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Range};
 
 use super::parallel::{self, Disjoint, GRAIN};
 use crate::element::{cast, cast_mut};
@@ -10,6 +10,8 @@ use crate::{
 
 /// The side of the squares in which a transposing copy works, so that it uses whole cache lines.
 const TILE: usize = 32;
+/// The elements in a task.
+const TASK: usize = 2 * GRAIN;
 
 /// Evaluates `$body` with `$T` as a type of `$dtype`'s size. Moving elements needs no more.
 macro_rules! with_size_of {
@@ -38,9 +40,12 @@ pub(super) fn fill(target: ViewMut<'_>, value: Scalar) -> Result<()> {
     #[repr(align(8))]
     struct Aligned([u8; 16]);
     let dtype = target.buffer.dtype();
-    let (value, repeated) =
-        (Aligned(value.to_bytes(dtype)), Layout::SCALAR.expand(target.layout.sizes())?);
-    let to = target.buffer.host_bytes_mut()?;
+    let (value, to) = (Aligned(value.to_bytes(dtype)), target.buffer.host_bytes_mut()?);
+    if let Some(run) = short_run(target.layout) {
+        with_size_of!(dtype, T => cast_mut::<T>(to)[run].fill(cast(&value.0)[0]));
+        return Ok(());
+    }
+    let repeated = Layout::SCALAR.expand(target.layout.sizes())?;
     with_size_of!(dtype, T => combine::<T, Assign>(cast(&value.0), &repeated, cast_mut(to), target.layout));
     Ok(())
 }
@@ -76,7 +81,7 @@ impl<T: Copy> Effect<T> for Assign {
     }
 }
 
-impl<T: Copy + AddAssign> Effect<T> for Add {
+impl<T: Element + AddAssign> Effect<T> for Add {
     #[inline(always)]
     fn one(target: &mut T, source: T) {
         *target += source;
@@ -84,12 +89,21 @@ impl<T: Copy + AddAssign> Effect<T> for Add {
 
     #[inline(always)]
     fn run(target: &mut [T], source: &[T]) {
-        dispatch!(_ => target.iter_mut().zip(source).for_each(|(t, &s)| *t += s));
+        dispatch!(for T, _ => target.iter_mut().zip(source).for_each(|(t, &s)| *t += s));
     }
+}
+
+/// The places of a layout's elements, if they are one run and one task, and so need no plan.
+fn short_run(layout: &Layout) -> Option<Range<usize>> {
+    let (start, len) = (layout.offset(), layout.len());
+    ((1..=TASK).contains(&len) && layout.is_contiguous()).then(|| start..start + len)
 }
 
 /// Applies `F` to each pair of elements. The target's layout comes from a `ViewMut`.
 fn combine<T: Element, F: Effect<T>>(source: &[T], from: &Layout, target: &mut [T], to: &Layout) {
+    if let (Some(from), Some(to)) = (short_run(from), short_run(to)) {
+        return F::run(&mut target[to], &source[from]);
+    }
     let len = to.len();
     if len == 0 {
         return;
@@ -109,7 +123,7 @@ fn combine<T: Element, F: Effect<T>>(source: &[T], from: &Layout, target: &mut [
     {
         return transpose::<T, F>(source, &target, &layouts, axis);
     }
-    parallel::for_each_range(len, 2 * GRAIN, |positions| {
+    parallel::for_each_range(len, TASK, |positions| {
         Layout::for_each_run(&layouts, positions, |[from, to], len| {
             let source_at = |i: usize| source[from.wrapping_add_signed(i as isize * steps[0])];
             if steps[1] != 1 {

@@ -9,7 +9,7 @@ pub use walk::Offsets;
 
 use std::cmp::Reverse;
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// Sizes, signed strides and an offset, all counted in elements.
 ///
@@ -36,16 +36,36 @@ impl Layout {
 
     /// The row-major layout of these sizes, with no gaps and no offset.
     pub fn dense(sizes: &[usize]) -> Result<Self> {
-        let mut layout = Self { sizes: Sizes::new(sizes)?, ..Self::SCALAR };
-        let mut stride = 1isize;
-        for (axis, &size) in sizes.iter().enumerate().rev() {
-            layout.strides[axis] = stride;
-            match isize::try_from(size.max(1)).ok().and_then(|size| stride.checked_mul(size)) {
-                Some(next) => stride = next,
-                None => bail!(Memory, "shape {} has too many elements to count", Tuple(sizes)),
+        Self::dense_in_place(sizes)
+    }
+
+    /// [`dense`](Self::dense) for the paths that every small operation takes.
+    ///
+    /// Inlined, and with no index that is unknown until run time, it writes each number once, where
+    /// it is to stay. Moving a layout that was just written stalls for longer than making it takes.
+    #[inline(always)]
+    pub fn dense_in_place(sizes: &[usize]) -> Result<Self> {
+        let (mut values, mut strides, mut count) = ([0; MAX_RANK], [0; MAX_RANK], 1usize);
+        let mut is_valid = sizes.len() <= MAX_RANK;
+        for axis in (0..MAX_RANK).rev() {
+            if let Some(&size) = sizes.get(axis) {
+                (values[axis], strides[axis]) = (size, count as isize);
+                let (next, overflows) = count.overflowing_mul(size.max(1));
+                (count, is_valid) = (next, is_valid && !overflows);
             }
         }
-        Ok(layout)
+        if !is_valid || isize::try_from(count).is_err() {
+            return Err(too_large(sizes));
+        }
+        Ok(Self { sizes: Sizes { rank: sizes.len(), values }, strides, offset: 0 })
+    }
+
+    /// The layout of `len` neighbouring elements of a buffer, from `offset`.
+    #[inline(always)]
+    pub(crate) fn run(offset: usize, len: usize) -> Self {
+        let mut layout = Self { offset, ..Self::SCALAR };
+        (layout.sizes.rank, layout.sizes.values[0], layout.strides[0]) = (1, len, 1);
+        layout
     }
 
     /// A layout from its parts. A [`View`](crate::View) checks it against a buffer.
@@ -57,21 +77,23 @@ impl Layout {
             Tuple(sizes),
             Tuple(strides)
         );
-        let mut layout = Self { offset, ..Self::dense(sizes)? };
-        layout.strides[..strides.len()].copy_from_slice(strides);
+        let mut layout = Self { offset, ..Self::dense_in_place(sizes)? };
+        for axis in 0..MAX_RANK {
+            layout.strides[axis] = strides.get(axis).copied().unwrap_or(0);
+        }
         Ok(layout)
     }
 
     /// The dense layout of the same sizes.
-    #[inline]
     pub fn densified(&self) -> Self {
-        let mut dense = Self { offset: 0, ..*self };
-        let mut stride = 1;
-        for (axis, &size) in self.sizes.iter().enumerate().rev() {
-            dense.strides[axis] = stride;
-            stride *= size.max(1) as isize;
+        let (mut strides, mut count) = ([0; MAX_RANK], 1);
+        for axis in (0..MAX_RANK).rev() {
+            if let Some(&size) = self.sizes.get(axis) {
+                strides[axis] = count;
+                count *= size.max(1) as isize;
+            }
         }
-        dense
+        Self { sizes: self.sizes, strides, offset: 0 }
     }
 
     /// The size of each axis.
@@ -136,10 +158,12 @@ impl Layout {
     }
 
     /// Whether two indices may reach one element. Such a view must not be written.
+    #[inline]
     pub fn overlaps(&self) -> bool {
-        if self.is_contiguous() {
-            return false;
-        }
+        !self.is_contiguous() && self.strides_collide()
+    }
+
+    fn strides_collide(&self) -> bool {
         let mut reach = 0usize;
         self.memory_order().iter().rev().filter(|&&axis| self.sizes[axis] > 1).any(|&axis| {
             let stride = self.strides[axis].unsigned_abs();
@@ -159,17 +183,14 @@ impl Layout {
 
     /// Whether every element lies in a buffer of `len` elements.
     pub fn fits(&self, len: usize) -> bool {
-        // The sizes multiply to less than 2^63, so none of this can overflow.
-        let (mut first, mut last) = (self.offset as i128, self.offset as i128);
+        // How far the elements reach before and after the first. Saturating, they fit no buffer.
+        let (mut before, mut after) = (0usize, 0usize);
         for (size, stride) in self.axes() {
-            if size == 0 {
-                return true;
-            }
-            let reach = (size - 1) as i128 * stride as i128;
-            first += reach.min(0);
-            last += reach.max(0);
+            let Some(steps) = size.checked_sub(1) else { return true };
+            let side = if stride < 0 { &mut before } else { &mut after };
+            *side = side.saturating_add(steps.saturating_mul(stride.unsigned_abs()));
         }
-        first >= 0 && last < len as i128
+        before <= self.offset && self.offset.saturating_add(after) < len
     }
 
     /// Turns an axis that may count from the end into one that counts from the start.
@@ -182,5 +203,13 @@ impl Layout {
             self.sizes
         );
         Ok(from_start as usize)
+    }
+}
+
+#[cold]
+fn too_large(sizes: &[usize]) -> Error {
+    match Sizes::new(sizes) {
+        Ok(sizes) => error!(Memory, "shape {sizes} has too many elements to count"),
+        Err(error) => error,
     }
 }

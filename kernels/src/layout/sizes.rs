@@ -11,9 +11,9 @@ pub const MAX_RANK: usize = 8;
 /// Up to [`MAX_RANK`] sizes or axis numbers, held inline. Prints as `(2, 3)`.
 #[derive(Clone, Copy, Eq)]
 pub struct Sizes {
-    rank: usize,
+    pub(super) rank: usize,
     /// Zero past `rank`.
-    values: [usize; MAX_RANK],
+    pub(super) values: [usize; MAX_RANK],
 }
 
 impl Sizes {

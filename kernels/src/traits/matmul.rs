@@ -18,11 +18,13 @@ pub struct Product<'a> {
 
 impl<'a> Product<'a> {
     /// Checks that the operands fit each other.
-    #[inline]
+    #[inline(always)]
     pub fn new(left: View<'a>, right: View<'a>, bias: Option<View<'a>>) -> Result<Self> {
         let (a, b) = (left.layout().sizes(), right.layout().sizes());
         let n = match (&**a, &**b) {
-            ([batch @ .., _, k], [same @ .., inner, n]) if batch == same && k == inner => *n,
+            ([batch @ .., _, k], [same @ .., inner, n]) if batch.iter().eq(same) && k == inner => {
+                *n
+            }
             _ => bail!(Shape, "cannot multiply shape {a} by {b}"),
         };
         if !(left.dtype() == DType::F32 && right.dtype().is_half()) {
@@ -33,7 +35,7 @@ impl<'a> Product<'a> {
             ensure!(**sizes == [n], Shape, "a bias of shape {sizes} does not fit {n} columns");
             bias.buffer().expect_dtype(left.dtype())?;
         }
-        let result = Layout::dense(&a.with(a.len() - 1, n))?;
+        let result = Layout::dense_in_place(&a.with(a.len() - 1, n))?;
         Ok(Self { left, right, bias, result, is_frozen: false })
     }
 

@@ -62,7 +62,15 @@ pub(super) fn launch(
         bail!(Argument, "an elementwise operation needs a tensor among its operands");
     };
     let dtype = dtype.unwrap_or_else(|| map.result_type(last.dtype()));
-    let layout = result_layout(inputs)?;
+    // Most operands are row-major and of one shape.
+    let is_like_last = |tensor: &RawTensor| tensor.sizes() == last.sizes() || tensor.rank() == 0;
+    let layout = if inputs.iter().filter_map(Input::tensor).all(is_like_last)
+        && last.layout().is_contiguous()
+    {
+        last.layout().densified()
+    } else {
+        result_layout(inputs)?
+    };
 
     let mut operands = [Operand::Scalar(Scalar::ZERO); MAX_OPERANDS];
     let (count, mut reused, mut device) = (inputs.len(), None, None);
@@ -100,19 +108,20 @@ pub(super) fn launch(
     }
     let mut buffer = device.expect("there is a tensor").allocate(dtype, layout.len())?;
     run(&mut buffer)?;
-    Ok(RawTensor::new(buffer, layout))
+    Ok(RawTensor::laid_out(buffer, &layout))
 }
 
 /// Whether a result can be written over `tensor`. A part of a larger buffer would keep all of it alive.
-fn can_hold(tensor: &mut RawTensor, layout: &Layout, dtype: DType) -> bool {
-    tensor.dtype() == dtype
+fn can_hold(tensor: &RawTensor, layout: &Layout, dtype: DType) -> bool {
+    !tensor.is_shared()
+        && tensor.dtype() == dtype
         && tensor.layout() == layout
         && tensor.buffer().len() == layout.len()
-        && tensor.unique_mut().is_some()
 }
 
 /// The operands' sizes broadcast together. The order is row-major, unless all the operands that are
 /// whole and gapless agree on another, as transposed and channels-last tensors do.
+#[inline(never)]
 fn result_layout(inputs: &[Input<'_, RawTensor>]) -> Result<Layout> {
     let layouts = || inputs.iter().filter_map(Input::tensor).map(RawTensor::layout);
     let first = layouts().next().expect("there is a tensor");

@@ -36,7 +36,7 @@ pub(super) fn drive(
     let in_target = Source { base, dtype, path: Path::Straight(layout.offset(), 1) };
     let mut sources = [in_target; MAX_OPERANDS];
     let mut constants = [Constant([0; 16]); MAX_OPERANDS];
-    let mut detours: [Option<Detour>; MAX_OPERANDS] = [const { None }; MAX_OPERANDS];
+    let mut detours: [Option<Box<Detour>>; MAX_OPERANDS] = [const { None }; MAX_OPERANDS];
 
     let slots = sources.iter_mut().zip(constants.iter_mut().zip(&mut detours));
     for ((operand, wanted), (source, (constant, detour))) in
@@ -57,7 +57,7 @@ pub(super) fn drive(
                 } else if from.rank() == 0 || aligned && from.is_uniform() {
                     Path::Straight(from.offset(), 0)
                 } else {
-                    let Detour { layout, copy } = detour.insert(Detour::new(cpu, view, layout)?);
+                    let Detour { layout, copy } = &**detour.insert(Detour::new(cpu, view, layout)?);
                     buffer = copy.as_ref().unwrap_or(buffer);
                     Path::Strided(layout)
                 };
@@ -93,16 +93,16 @@ struct Detour {
 
 impl Detour {
     #[inline(never)]
-    fn new(cpu: &Cpu, view: View<'_>, target: &Layout) -> Result<Self> {
+    fn new(cpu: &Cpu, view: View<'_>, target: &Layout) -> Result<Box<Self>> {
         let [layout] = Layout::coalesce([&view.layout().in_order_of(target)?]);
         let transposed = layout.inner_stride().unsigned_abs() >= GROUP
             && layout.strides().contains(&1)
             && !layout.strides().contains(&0);
         if !transposed || layout.len() < parallel::GRAIN {
-            return Ok(Self { layout, copy: None });
+            return Ok(Box::new(Self { layout, copy: None }));
         }
         let copy = cpu.copy_dense(View::new(view.buffer(), &layout)?)?;
-        Ok(Self { layout: Layout::dense(&[copy.len()])?, copy: Some(copy) })
+        Ok(Box::new(Self { layout: Layout::run(0, copy.len()), copy: Some(copy) }))
     }
 }
 

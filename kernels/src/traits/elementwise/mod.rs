@@ -109,16 +109,20 @@ impl Map {
         if self == Self::Value(Function::Convert) {
             return Ok(operands[0].dtype(target).unwrap_or(target));
         }
-        let stored = || operands.iter().map(|operand| operand.dtype(target));
-        let dtype = stored().flatten().fold(target, |so_far, next| {
+        let stored = operands.iter().filter_map(|operand| operand.dtype(target));
+        let dtype = stored.fold(target, |so_far, next| {
             if so_far == DType::Bool || next.is_complex() { next } else { so_far }
         });
-        let wanted = (0..).map(|index| self.operand_type(index, dtype));
-        for (found, wanted) in stored().zip(wanted).chain([(Some(target), self.result_type(dtype))])
-        {
-            let found = found.unwrap_or(wanted);
+        let expect = |found: DType, wanted: DType| {
             ensure!(found == wanted, DType, "expected elements of {wanted}, found {found}");
+            Ok(())
+        };
+        for (index, operand) in operands.iter().enumerate() {
+            if let Some(found) = operand.dtype(target) {
+                expect(found, self.operand_type(index, dtype))?;
+            }
         }
+        expect(target, self.result_type(dtype))?;
         let function = self.function();
         ensure!(
             function.is_defined_for(dtype)

@@ -39,18 +39,24 @@ pub(super) fn reduce<K: ReduceKernel + ?Sized>(
     if layout.is_empty() {
         return reduce_nothing(kernel, op, result, layout.sizes(), &others);
     }
-    let run = |kept, reduced, repeats| {
-        let source = source.buffer();
-        kernel.reduce_planned(&ReducePlan { op, source, result, kept, reduced, repeats })
-    };
+    let source = source.buffer();
     if others.is_empty() && layout.is_contiguous() {
-        let kept = Layout::strided(&[1], &[1], layout.offset())?;
-        return run(kept, Layout::dense(&[layout.len()])?, 1);
+        let (kept, reduced) = (Layout::run(layout.offset(), 1), Layout::run(0, layout.len()));
+        return kernel.reduce_planned(&ReducePlan {
+            op,
+            source,
+            result,
+            kept,
+            reduced,
+            repeats: 1,
+        });
     }
     let (reduced, repeats) = terms(op, layout, axes)?;
     let order = in_memory_order(layout, others);
     let kept = part(layout, &order, layout.offset())?;
-    let results = run(Layout::coalesce([&kept])[0], reduced, repeats)?;
+    let [runs] = Layout::coalesce([&kept]);
+    let plan = ReducePlan { op, source, result, kept: runs, reduced, repeats };
+    let results = kernel.reduce_planned(&plan)?;
     if order.iter().filter(|&&axis| layout.sizes()[axis] > 1).is_sorted() {
         return Ok(results);
     }
