@@ -1,6 +1,5 @@
 //! The store of gradients.
 
-use std::collections::hash_map::Entry;
 use std::fmt;
 
 use tensure_kernels::Scalar;
@@ -16,7 +15,11 @@ use crate::raw::RawTensor;
 /// tensors, of parameters, and of results marked with `retain_grad`.
 #[derive(Clone, Default)]
 #[must_use = "gradients change nothing until an optimizer's `step` gets them"]
-pub struct Gradients(IdMap<RawTensor>);
+pub struct Gradients {
+    /// Filled first. Along a chain of operations each gradient passes through here, unhashed.
+    slot: Option<(Id, RawTensor)>,
+    others: IdMap<RawTensor>,
+}
 
 impl Gradients {
     /// An empty store.
@@ -26,57 +29,72 @@ impl Gradients {
 
     /// How many tensors have a gradient here.
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.others.len() + usize::from(self.slot.is_some())
     }
 
     /// Whether no tensor has a gradient here.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.len() == 0
     }
 
     pub(crate) fn find(&self, id: Id) -> Option<&RawTensor> {
-        self.0.get(&id)
+        match &self.slot {
+            Some((known, gradient)) if *known == id => Some(gradient),
+            _ => self.others.get(&id),
+        }
     }
 
     pub(crate) fn take(&mut self, id: Id) -> Option<RawTensor> {
-        self.0.remove(&id)
+        match self.slot.take_if(|(known, _)| *known == id) {
+            Some((_, gradient)) => Some(gradient),
+            None => self.others.remove(&id),
+        }
+    }
+
+    fn find_mut(&mut self, id: Id) -> Option<&mut RawTensor> {
+        match &mut self.slot {
+            Some((known, gradient)) if *known == id => Some(gradient),
+            _ => self.others.get_mut(&id),
+        }
+    }
+
+    /// Stores the gradient of a tensor that has none.
+    fn insert(&mut self, id: Id, gradient: RawTensor) {
+        match self.slot {
+            None => self.slot = Some((id, gradient)),
+            Some(_) => drop(self.others.insert(id, gradient)),
+        }
     }
 
     /// Adds to a tensor's gradient. Returns whether this is its first.
     pub(super) fn add(&mut self, id: Id, gradient: RawTensor) -> Result<bool> {
-        match self.0.entry(id) {
-            Entry::Occupied(mut sum) => sum.get_mut().accumulate(gradient).map(|()| false),
-            Entry::Vacant(place) => {
-                place.insert(gradient);
-                Ok(true)
-            }
+        if let Some(sum) = self.find_mut(id) {
+            return sum.accumulate(gradient).map(|()| false);
         }
+        self.insert(id, gradient);
+        Ok(true)
     }
 
     /// A tensor's gradient so far, zeros if it has none, and whether it had none.
     pub(super) fn so_far(&mut self, ghost: &Ghost) -> Result<(&mut RawTensor, bool)> {
-        Ok(match self.0.entry(ghost.id) {
-            Entry::Occupied(sum) => (sum.into_mut(), false),
-            Entry::Vacant(place) => (
-                place.insert(RawTensor::full(
-                    &ghost.device,
-                    ghost.dtype,
-                    &ghost.sizes,
-                    Scalar::ZERO,
-                )?),
-                true,
-            ),
-        })
+        let Ghost { id, sizes, dtype, device } = ghost;
+        let is_first = self.find(*id).is_none();
+        if is_first {
+            self.insert(*id, RawTensor::full(device, *dtype, sizes, Scalar::ZERO)?);
+        }
+        Ok((self.find_mut(*id).expect("it has one now"), is_first))
     }
 
     /// Puts a clipped or averaged gradient in the place of the one that it was made from.
     pub(crate) fn replace(&mut self, id: Id, gradient: RawTensor) {
-        self.0.insert(id, gradient);
+        self.take(id);
+        self.insert(id, gradient);
     }
 
     /// Adds every gradient of `other` to this store.
     pub(crate) fn absorb(&mut self, other: Self) -> Result<()> {
-        other.0.into_iter().try_for_each(|(id, gradient)| self.add(id, gradient).map(drop))
+        let mut all = other.slot.into_iter().chain(other.others);
+        all.try_for_each(|(id, gradient)| self.add(id, gradient).map(drop))
     }
 }
 

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use smallvec::SmallVec;
+
 use super::{Ghost, Id, Inputs};
 use crate::error::Result;
 use crate::raw::RawTensor;
@@ -29,7 +31,7 @@ pub(super) struct Edge {
 }
 
 /// One entry for each input: `None` where it is not tracked.
-pub(super) struct Edges(pub Vec<Option<Edge>>);
+pub(super) struct Edges(pub SmallVec<[Option<Edge>; 2]>);
 
 impl Edges {
     /// Moves out the nodes that nothing else holds, and lets go of the others.

@@ -4,6 +4,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use smallvec::SmallVec;
+
 use super::node::{Edge, Edges, Node};
 use super::{Ghost, Id, Inputs, is_recording};
 use crate::error::Result;
@@ -72,8 +74,7 @@ impl Var {
         R: Fn(RawTensor, &mut Inputs<'_>) -> Result<()> + Send + Sync + 'static,
     {
         let (id, retained, operation) = (Id::fresh(), false.into(), current_operation());
-        let edges = edges(inputs);
-        let node = in_place(|| Node { id, retained, operation, edges, rule });
+        let node = in_place(|| Node { id, retained, operation, edges: edges(inputs), rule });
         Self { raw, id, tracked: true, node: Some(node) }
     }
 
@@ -156,10 +157,9 @@ impl Var {
 }
 
 fn edges(inputs: &[&Var]) -> Edges {
-    let mut edges = Vec::with_capacity(inputs.len());
-    edges.resize_with(inputs.len(), || None);
-    for (edge, input) in edges.iter_mut().zip(inputs) {
-        *edge = input.edge();
-    }
-    Edges(edges)
+    Edges(match inputs {
+        [only] => SmallVec::from_buf_and_len([only.edge(), None], 1),
+        [first, second] => SmallVec::from_buf([first.edge(), second.edge()]),
+        _ => SmallVec::from_vec(inputs.iter().map(|input| input.edge()).collect()),
+    })
 }

@@ -64,12 +64,15 @@ pub(super) fn launch(
     let dtype = dtype.unwrap_or_else(|| map.result_type(last.dtype()));
     // Most operands are row-major and of one shape.
     let is_like_last = |tensor: &RawTensor| tensor.sizes() == last.sizes() || tensor.rank() == 0;
+    let (dense, other);
     let layout = if inputs.iter().filter_map(Input::tensor).all(is_like_last)
         && last.layout().is_contiguous()
     {
-        last.layout().densified()
+        dense = last.layout().densified();
+        &dense
     } else {
-        result_layout(inputs)?
+        other = result_layout(inputs)?;
+        &other
     };
 
     let mut operands = [Operand::Scalar(Scalar::ZERO); MAX_OPERANDS];
@@ -81,7 +84,7 @@ pub(super) fn launch(
                 continue;
             }
             Input::Spare(tensor) => {
-                if reused.is_none() && can_hold(tensor, &layout, dtype) {
+                if reused.is_none() && can_hold(tensor, layout, dtype) {
                     (*operand, reused) = (Operand::Target, Some(&mut **tensor));
                     continue;
                 }
@@ -100,7 +103,7 @@ pub(super) fn launch(
                 &own
             }
         };
-        device.map_elements(map, &operands[..count], ViewMut::new(buffer, &layout)?)
+        device.map_elements(map, &operands[..count], ViewMut::new(buffer, layout)?)
     };
     if let Some(tensor) = reused {
         run(tensor.unique_mut().expect("it has no other holder").0)?;
@@ -108,7 +111,7 @@ pub(super) fn launch(
     }
     let mut buffer = device.expect("there is a tensor").allocate(dtype, layout.len())?;
     run(&mut buffer)?;
-    Ok(RawTensor::laid_out(buffer, &layout))
+    Ok(RawTensor::laid_out(buffer, layout))
 }
 
 /// Whether a result can be written over `tensor`. A part of a larger buffer would keep all of it alive.

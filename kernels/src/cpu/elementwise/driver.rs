@@ -70,11 +70,6 @@ pub(super) fn drive(
     }
     let sink = Sink(base.wrapping_add(layout.offset() * dtype.size()), dtype);
     let sources = &sources[..operands.len()];
-    let is_straight = |source: &Source<'_>| {
-        source.dtype == DType::F32 && matches!(source.path, Path::Straight(..))
-    };
-    let straight = !kernel.takes_slices && dtype == DType::F32 && sources.iter().all(is_straight);
-    let walk = if straight { walk_straight } else { walk };
     parallel::for_each_range(len, parallel::GRAIN, |positions| {
         // SAFETY: views stay inside their buffers, each source has the target's `len` elements, and
         // the ranges of the tasks are disjoint. Only `Operand::Target` can be in the target's buffer.
@@ -103,55 +98,6 @@ impl Detour {
         }
         let copy = cpu.copy_dense(View::new(view.buffer(), &layout)?)?;
         Ok(Box::new(Self { layout: Layout::run(0, copy.len()), copy: Some(copy) }))
-    }
-}
-
-/// [`walk`] where the loop is one over vectors, and everything is `f32` in one run. This is most
-/// calls, and on a small tensor the setting up of cursors would cost more than the work.
-///
-/// # Safety
-/// As for [`walk`].
-unsafe fn walk_straight(
-    kernel: &Kernel,
-    sources: &[Source<'_>],
-    sink: &Sink,
-    positions: Range<usize>,
-) {
-    let (groups, tail) = (positions.len() / GROUP, positions.len() % GROUP);
-    let (mut strips, mut tails) = (Strip::UNUSED, Strip::UNUSED);
-    let mut padded = [[0f32; GROUP]; MAX_OPERANDS];
-    // SAFETY: every source, and the sink, has `groups` groups and `tail` more elements from the
-    // first position. What repeats or is left over is read from a whole group on the stack.
-    unsafe {
-        for (index, (source, group)) in sources.iter().zip(&mut padded).enumerate() {
-            let Path::Straight(offset, stride) = source.path else {
-                unreachable!("it is straight")
-            };
-            let first = source.base.cast::<f32>().add(offset + positions.start * stride as usize);
-            if stride == 0 {
-                *group = [first.read(); GROUP];
-            } else if tail > 0 {
-                group.as_mut_ptr().copy_from_nonoverlapping(first.add(groups * GROUP), tail);
-            }
-            tails[index] =
-                Strip { start: group.as_ptr().cast(), dtype: DType::F32, repeats: stride == 0 };
-            let run = Strip { start: first.cast(), ..tails[index] };
-            strips[index] = if stride == 0 { tails[index] } else { run };
-        }
-        let output = sink.0.cast::<f32>().add(positions.start);
-        if groups > 0 {
-            (kernel.body)(Run::new(&strips[..sources.len()], output.cast(), DType::F32, groups));
-        }
-        if tail > 0 {
-            let mut last = [0f32; GROUP];
-            (kernel.body)(Run::new(
-                &tails[..sources.len()],
-                last.as_mut_ptr().cast(),
-                DType::F32,
-                1,
-            ));
-            output.add(groups * GROUP).copy_from_nonoverlapping(last.as_ptr(), tail);
-        }
     }
 }
 

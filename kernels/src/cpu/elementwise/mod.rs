@@ -12,6 +12,7 @@ mod halves;
 mod lanes;
 mod rows;
 mod run;
+mod straight;
 
 use super::Cpu;
 use crate::traits::{ElementwiseKernel, Function, MAX_OPERANDS, Map, Operand};
@@ -29,7 +30,22 @@ struct Kernel {
 }
 
 impl ElementwiseKernel for Cpu {
-    fn map_elements(&self, map: Map, operands: &[Operand<'_>], target: ViewMut<'_>) -> Result<()> {
+    fn map_elements(
+        &self,
+        map: Map,
+        operands: &[Operand<'_>],
+        mut target: ViewMut<'_>,
+    ) -> Result<()> {
+        if straight::attempt(map, operands, &mut target)? {
+            return Ok(());
+        }
+        self.map_any(map, operands, target)
+    }
+}
+
+impl Cpu {
+    #[inline(never)]
+    fn map_any(&self, map: Map, operands: &[Operand<'_>], target: ViewMut<'_>) -> Result<()> {
         let result = target.buffer.dtype();
         let dtype = map.check(operands, &target)?;
         let kernel = match map {
