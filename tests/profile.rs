@@ -82,7 +82,7 @@ fn other_threads_and_inner_profiles_stay_out<D: Device>(dev: &D) {
 
 fn a_profile_hides_no_error_and_outlives_a_panic<D: Device>(dev: &D) {
     let (logits, labels) = (dev.tensor([[1f32, 2.]]), dev.tensor([7i64]));
-    let (result, _) = profile(dev, || tensure::nn::try_cross_entropy(&logits, &labels)?.try_item());
+    let (result, _) = profile(dev, || try_cross_entropy(&logits, &labels)?.try_item());
     assert!(result.unwrap_err().to_string().contains('7'));
 
     assert!(catch_unwind(AssertUnwindSafe(|| profile(dev, || panic!("on purpose")))).is_err());

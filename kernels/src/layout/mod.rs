@@ -8,17 +8,28 @@ pub use sizes::{MAX_RANK, Sizes, Tuple};
 pub use walk::Offsets;
 
 use std::cmp::Reverse;
+use std::fmt;
 
 use crate::{Error, Result};
 
 /// Sizes, signed strides and an offset, all counted in elements.
 ///
 /// The product of the sizes that are not zero always fits an `isize`.
-#[derive(Clone, Copy, Debug, Eq)]
+#[derive(Clone, Copy, Eq)]
 pub struct Layout {
     sizes: Sizes,
     strides: [isize; MAX_RANK],
     offset: usize,
+    /// The number of elements if they are known to be one row-major run, and else zero. It spares
+    /// most operations a dozen loops over the axes. Whatever changes sizes or strides clears it.
+    known_run: usize,
+}
+
+impl fmt::Debug for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (sizes, strides, offset) = (self.sizes, Tuple(self.strides()), self.offset);
+        write!(f, "shape {sizes} with strides {strides} and offset {offset}")
+    }
 }
 
 impl PartialEq for Layout {
@@ -26,13 +37,14 @@ impl PartialEq for Layout {
     fn eq(&self, other: &Self) -> bool {
         self.offset == other.offset
             && self.sizes == other.sizes
-            && sizes::same(self.strides(), other.strides())
+            && self.strides().iter().zip(other.strides()).all(|(a, b)| a == b)
     }
 }
 
 impl Layout {
     /// The layout of a single element at the start of a buffer.
-    pub const SCALAR: Self = Self { sizes: Sizes::SCALAR, strides: [0; MAX_RANK], offset: 0 };
+    pub const SCALAR: Self =
+        Self { sizes: Sizes::SCALAR, strides: [0; MAX_RANK], offset: 0, known_run: 0 };
 
     /// The row-major layout of these sizes, with no gaps and no offset.
     pub fn dense(sizes: &[usize]) -> Result<Self> {
@@ -46,24 +58,25 @@ impl Layout {
     #[inline(always)]
     pub fn dense_in_place(sizes: &[usize]) -> Result<Self> {
         let (mut values, mut strides, mut count) = ([0; MAX_RANK], [0; MAX_RANK], 1usize);
-        let mut is_valid = sizes.len() <= MAX_RANK;
+        let (mut is_valid, mut is_empty) = (sizes.len() <= MAX_RANK, false);
         for axis in (0..MAX_RANK).rev() {
             if let Some(&size) = sizes.get(axis) {
                 (values[axis], strides[axis]) = (size, count as isize);
                 let (next, overflows) = count.overflowing_mul(size.max(1));
-                (count, is_valid) = (next, is_valid && !overflows);
+                (count, is_valid, is_empty) = (next, is_valid & !overflows, is_empty | (size == 0));
             }
         }
         if !is_valid || isize::try_from(count).is_err() {
             return Err(too_large(sizes));
         }
-        Ok(Self { sizes: Sizes { rank: sizes.len(), values }, strides, offset: 0 })
+        let known_run = if is_empty { 0 } else { count };
+        Ok(Self { sizes: Sizes { rank: sizes.len(), values }, strides, offset: 0, known_run })
     }
 
     /// The layout of `len` neighbouring elements of a buffer, from `offset`.
     #[inline(always)]
     pub(crate) fn run(offset: usize, len: usize) -> Self {
-        let mut layout = Self { offset, ..Self::SCALAR };
+        let mut layout = Self { offset, known_run: len, ..Self::SCALAR };
         (layout.sizes.rank, layout.sizes.values[0], layout.strides[0]) = (1, len, 1);
         layout
     }
@@ -79,7 +92,10 @@ impl Layout {
         );
         let mut layout = Self { offset, ..Self::dense_in_place(sizes)? };
         for axis in 0..MAX_RANK {
-            layout.strides[axis] = strides.get(axis).copied().unwrap_or(0);
+            let stride = strides.get(axis).copied().unwrap_or(0);
+            if layout.strides[axis] != stride {
+                (layout.strides[axis], layout.known_run) = (stride, 0);
+            }
         }
         Ok(layout)
     }
@@ -93,7 +109,13 @@ impl Layout {
                 count *= size.max(1) as isize;
             }
         }
-        Self { sizes: self.sizes, strides, offset: 0 }
+        Self { sizes: self.sizes, strides, offset: 0, known_run: self.len() }
+    }
+
+    /// A copy whose sizes and strides may be changed.
+    #[inline]
+    fn draft(&self) -> Self {
+        Self { known_run: 0, ..*self }
     }
 
     /// The size of each axis.
@@ -123,13 +145,13 @@ impl Layout {
     /// The number of elements.
     #[inline]
     pub fn len(&self) -> usize {
-        self.sizes.iter().product()
+        if self.known_run > 0 { self.known_run } else { self.sizes.iter().product() }
     }
 
     /// Whether an axis has size zero.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.sizes.contains(&0)
+        self.known_run == 0 && self.sizes.contains(&0)
     }
 
     /// Each axis's size and stride.
@@ -141,6 +163,10 @@ impl Layout {
     /// Whether the elements are one row-major run, which may start at any offset.
     #[inline]
     pub fn is_contiguous(&self) -> bool {
+        self.known_run > 0 || self.has_row_major_strides()
+    }
+
+    fn has_row_major_strides(&self) -> bool {
         let mut expected = 1;
         for (size, stride) in self.axes().rev() {
             if size != 1 && stride != expected {
@@ -182,7 +208,15 @@ impl Layout {
     }
 
     /// Whether every element lies in a buffer of `len` elements.
+    #[inline]
     pub fn fits(&self, len: usize) -> bool {
+        match self.known_run {
+            0 => self.reach_fits(len),
+            run => self.offset.saturating_add(run) <= len,
+        }
+    }
+
+    fn reach_fits(&self, len: usize) -> bool {
         // How far the elements reach before and after the first. Saturating, they fit no buffer.
         let (mut before, mut after) = (0usize, 0usize);
         for (size, stride) in self.axes() {
@@ -211,5 +245,49 @@ fn too_large(sizes: &[usize]) -> Error {
     match Sizes::new(sizes) {
         Ok(sizes) => error!(Memory, "shape {sizes} has too many elements to count"),
         Err(error) => error,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_view_keeps_a_run_that_it_does_not_have() {
+        let views = |x: &Layout| {
+            let last = x.rank().checked_sub(1)?;
+            let (len, (outer, inner)) = (x.sizes()[last], x.split_axes(1));
+            let made = [
+                x.narrow(0, 1, 1),
+                x.narrow(last, 0, len / 2),
+                x.stepped(last, len.saturating_sub(1), len, -1),
+                x.select(last, 0),
+                x.unsqueeze(0).and_then(|x| x.expand(&x.sizes().with(0, 2))),
+                x.permute(&x.memory_order()),
+                x.diagonal(0, last),
+                x.reshape(&[1, x.len()]).map(|view| view.unwrap_or(*x)),
+                x.reshape(x.sizes()).map(|view| view.unwrap_or(*x)),
+                Layout::strided(x.sizes(), x.strides(), 3),
+            ];
+            let others =
+                [x.swap_axes(0, last), x.densified(), Layout::coalesce([x])[0], outer, inner];
+            Some(made.into_iter().flatten().chain(others).collect::<Vec<_>>())
+        };
+        let starts = [&[2, 3, 2][..], &[4, 4], &[3, 0], &[1, 5], &[]];
+        let mut layouts = starts.map(|sizes| Layout::dense(sizes).unwrap()).to_vec();
+        for _ in 0..4 {
+            for layout in &layouts {
+                let answers = |x: &Layout| {
+                    (
+                        x.len(),
+                        x.is_empty(),
+                        x.is_contiguous(),
+                        Vec::from_iter((0..30).map(|len| x.fits(len))),
+                    )
+                };
+                assert_eq!(answers(layout), answers(&layout.draft()), "{layout:?}");
+            }
+            layouts = layouts.iter().filter_map(views).flatten().collect();
+        }
     }
 }

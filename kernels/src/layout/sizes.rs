@@ -12,7 +12,7 @@ pub const MAX_RANK: usize = 8;
 #[derive(Clone, Copy, Eq)]
 pub struct Sizes {
     pub(super) rank: usize,
-    /// Zero past `rank`.
+    /// Zero past `rank`, so that whole arrays can be compared.
     pub(super) values: [usize; MAX_RANK],
 }
 
@@ -59,17 +59,13 @@ impl Sizes {
     }
 }
 
+/// Without the call to `memcmp` that a derived comparison makes.
 impl PartialEq for Sizes {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        same(self, other)
+        let differences = self.values.iter().zip(&other.values).map(|(a, b)| a ^ b);
+        differences.fold(self.rank ^ other.rank, |all, next| all | next) == 0
     }
-}
-
-/// `a == b` as a loop. On lists this short, the call to `memcmp` that `==` makes costs more.
-#[inline]
-pub(super) fn same<T: PartialEq>(a: &[T], b: &[T]) -> bool {
-    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a == b)
 }
 
 impl Deref for Sizes {

@@ -21,7 +21,7 @@ impl Layout {
             "{len} entries from index {start} in steps of {step} do not fit axis {axis} of shape {}",
             self.sizes
         );
-        let mut view = *self;
+        let mut view = self.draft();
         view.sizes[axis] = len;
         if len > 0 {
             view.offset =
@@ -65,7 +65,7 @@ impl Layout {
     /// Adds an axis of size 1, which becomes axis number `axis`.
     #[inline]
     pub fn unsqueeze(&self, axis: usize) -> Result<Self> {
-        let mut view = *self;
+        let mut view = self.draft();
         view.sizes.push(1)?;
         view.sizes[axis..].rotate_right(1);
         view.strides[axis..=self.rank()].rotate_right(1);
@@ -81,7 +81,7 @@ impl Layout {
             Tuple(order),
             self.sizes
         );
-        let mut view = *self;
+        let mut view = self.draft();
         for (new, &old) in order.iter().enumerate() {
             (view.sizes[new], view.strides[new]) = (self.sizes[old], self.strides[old]);
         }
@@ -91,7 +91,7 @@ impl Layout {
     /// Exchanges two axes.
     #[inline]
     pub fn swap_axes(&self, first: usize, second: usize) -> Self {
-        let mut view = *self;
+        let mut view = self.draft();
         view.sizes.swap(first, second);
         view.strides.swap(first, second);
         view
@@ -130,6 +130,7 @@ impl Layout {
         if self.is_contiguous() {
             return Ok(Some(view));
         }
+        view = view.draft();
         // Each new axis has to divide what is left of one evenly strided run of old axes.
         let [runs] = Self::coalesce([self]);
         let mut runs = runs.axes().rev();
