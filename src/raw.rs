@@ -14,38 +14,20 @@ use crate::error::Result;
 /// It is two pointers, because with a layout in it, moving it took half of a small operation's time.
 #[derive(Clone)]
 pub(crate) struct RawTensor {
-    storage: Arc<Storage>,
-    /// The layout, unless it is the storage's own.
-    view: Option<Arc<Layout>>,
-}
-
-/// A buffer, and the layout that it was made with.
-struct Storage {
-    buffer: Buffer,
-    layout: Layout,
-}
-
-/// `Arc::new(make())`, which allocates first, and so need not move the value.
-#[inline(always)]
-pub(crate) fn in_place<T>(make: impl FnOnce() -> T) -> Arc<T> {
-    Arc::new_cyclic(|_| make())
+    buffer: Arc<Buffer>,
+    layout: Arc<Layout>,
 }
 
 impl RawTensor {
-    #[inline(always)]
-    pub fn new(buffer: Buffer, layout: Layout) -> Self {
-        Self::laid_out(buffer, &layout)
-    }
-
-    /// [`new`](Self::new), for a layout that the caller keeps.
-    pub fn laid_out(buffer: Buffer, layout: &Layout) -> Self {
-        Self { storage: in_place(|| Storage { buffer, layout: *layout }), view: None }
+    /// A layout that another tensor has already is cheaper than a new one.
+    #[inline]
+    pub fn new(buffer: Buffer, layout: impl Into<Arc<Layout>>) -> Self {
+        Self { buffer: Arc::new(buffer), layout: layout.into() }
     }
 
     /// A kernel's row-major result.
     pub fn dense(buffer: Buffer, sizes: &[usize]) -> Result<Self> {
-        let layout = Layout::dense_in_place(sizes)?;
-        Ok(Self { storage: in_place(|| Storage { buffer, layout }), view: None })
+        Ok(Self::new(buffer, dense_layout(sizes)?))
     }
 
     /// A dense tensor with a copy of `elements`.
@@ -63,74 +45,84 @@ impl RawTensor {
 
     /// A dense tensor of one value.
     pub fn full(device: &AnyDevice, dtype: DType, sizes: &[usize], value: Scalar) -> Result<Self> {
-        let layout = Layout::dense_in_place(sizes)?;
+        Self::filled(device, dtype, dense_layout(sizes)?, value)
+    }
+
+    /// [`full`](Self::full), given the dense layout.
+    pub fn filled(
+        device: &AnyDevice,
+        dtype: DType,
+        layout: Arc<Layout>,
+        value: Scalar,
+    ) -> Result<Self> {
         let mut buffer = device.allocate(dtype, layout.len())?;
         device.fill_region(ViewMut::new(&mut buffer, &layout)?, value)?;
-        Ok(Self::laid_out(buffer, &layout))
+        Ok(Self::new(buffer, layout))
     }
 
     #[inline]
     pub fn buffer(&self) -> &Buffer {
-        &self.storage.buffer
+        &self.buffer
     }
 
     #[inline]
     pub fn layout(&self) -> &Layout {
-        self.view.as_deref().unwrap_or(&self.storage.layout)
+        &self.layout
+    }
+
+    /// The layout, for another tensor to share.
+    #[inline]
+    pub fn shared_layout(&self) -> &Arc<Layout> {
+        &self.layout
     }
 
     #[inline]
     pub fn sizes(&self) -> &Sizes {
-        self.layout().sizes()
+        self.layout.sizes()
     }
 
     #[inline]
     pub fn rank(&self) -> usize {
-        self.layout().rank()
+        self.layout.rank()
     }
 
     #[inline]
     pub fn dtype(&self) -> DType {
-        self.buffer().dtype()
+        self.buffer.dtype()
     }
 
     /// The device, which derefs to its kernels.
     #[inline]
     pub fn device(&self) -> &AnyDevice {
-        self.buffer().device()
+        self.buffer.device()
     }
 
     /// What a kernel reads.
+    #[inline]
     pub fn view(&self) -> Result<View<'_>> {
         View::new(self.buffer(), self.layout())
     }
 
     /// Another view of the same buffer.
     #[inline]
-    pub fn with_layout(&self, layout: Layout) -> Self {
-        self.sharing(Arc::new(layout))
-    }
-
-    /// [`with_layout`](Self::with_layout), for a layout that the caller keeps too.
-    pub fn sharing(&self, layout: Arc<Layout>) -> Self {
-        Self { storage: self.storage.clone(), view: Some(layout) }
+    pub fn with_layout(&self, layout: impl Into<Arc<Layout>>) -> Self {
+        Self { buffer: self.buffer.clone(), layout: layout.into() }
     }
 
     /// [`with_layout`](Self::with_layout), leaving the buffer with as few holders as it had.
     #[inline]
     pub fn into_layout(self, layout: Layout) -> Self {
-        Self { storage: self.storage, view: Some(Arc::new(layout)) }
+        Self { buffer: self.buffer, layout: Arc::new(layout) }
     }
 
     /// A view repeated to `sizes` by NumPy's rule.
     pub fn expand(&self, sizes: &[usize]) -> Result<Self> {
-        Ok(self.with_layout(self.layout().expand(sizes)?))
+        Ok(self.with_layout(self.layout.expand(sizes)?))
     }
 
     /// A view with the last two axes exchanged.
     pub fn transposed(&self) -> Self {
-        let view = in_place(|| self.layout().swap_axes(self.rank() - 2, self.rank() - 1));
-        self.sharing(view)
+        self.with_layout(self.layout.swap_axes(self.rank() - 2, self.rank() - 1))
     }
 
     /// The same elements under other sizes: a view where strides allow it, else a copy.
@@ -138,7 +130,7 @@ impl RawTensor {
         if **self.sizes() == *sizes {
             return Ok(self.clone());
         }
-        match self.layout().reshape(sizes)? {
+        match self.layout.reshape(sizes)? {
             Some(layout) => Ok(self.with_layout(layout)),
             None => Self::dense(self.copy_buffer()?, sizes),
         }
@@ -152,9 +144,9 @@ impl RawTensor {
     /// Whether the view is its whole buffer, in order.
     #[inline]
     pub fn is_compact(&self) -> bool {
-        self.layout().offset() == 0
-            && self.layout().is_contiguous()
-            && self.layout().len() == self.buffer().len()
+        self.layout.offset() == 0
+            && self.layout.is_contiguous()
+            && self.layout.len() == self.buffer.len()
     }
 
     /// The elements as a whole buffer in order, copied only if they are not one already.
@@ -170,7 +162,7 @@ impl RawTensor {
     /// borrowed mutably.
     #[inline]
     pub fn is_shared(&self) -> bool {
-        Arc::strong_count(&self.storage) > 1
+        Arc::strong_count(&self.buffer) > 1
     }
 
     /// The buffer and the layout, if nothing else holds the buffer.
@@ -179,8 +171,7 @@ impl RawTensor {
         if self.is_shared() {
             return None;
         }
-        let Storage { buffer, layout } = Arc::get_mut(&mut self.storage)?;
-        Some((buffer, self.view.as_deref().unwrap_or(layout)))
+        Some((Arc::get_mut(&mut self.buffer)?, &self.layout))
     }
 
     /// The elements as a whole buffer in order that nothing else holds, copied if need be.
@@ -217,7 +208,7 @@ impl RawTensor {
             Some((buffer, layout)) if !layout.overlaps() => {
                 other.device().add_region(other.view()?, ViewMut::new(buffer, layout)?)
             }
-            _ => self.add_region(&self.layout().densified(), &other),
+            _ => self.add_region(&self.layout.densified(), &other),
         }
     }
 
@@ -250,7 +241,7 @@ impl RawTensor {
 
     /// The elements as one run on the CPU, copied only if they are not one already.
     pub fn to_host(&self) -> Result<Self> {
-        if self.layout().is_contiguous() && matches!(self.device(), AnyDevice::Cpu(_)) {
+        if self.layout.is_contiguous() && matches!(self.device(), AnyDevice::Cpu(_)) {
             return Ok(self.clone());
         }
         Self::dense(self.device().download(self.view()?)?, self.sizes())
@@ -266,12 +257,31 @@ impl RawTensor {
 
     /// The elements of a tensor from [`to_host`](Self::to_host).
     pub fn as_slice<E: Element>(&self) -> Result<&[E]> {
-        debug_assert!(self.layout().is_contiguous());
-        let all = self.buffer().host::<E>()?;
-        Ok(if self.layout().is_empty() {
+        debug_assert!(self.layout.is_contiguous());
+        let all = self.buffer.host::<E>()?;
+        Ok(if self.layout.is_empty() {
             &[]
         } else {
-            &all[self.layout().offset()..][..self.layout().len()]
+            &all[self.layout.offset()..][..self.layout.len()]
         })
     }
+}
+
+/// The row-major layout of `sizes`.
+fn dense_layout(sizes: &[usize]) -> Result<Arc<Layout>> {
+    thread_local! {
+        // Each thread has its own, so that they do not contend for its count.
+        static SCALAR: Arc<Layout> = Arc::new(Layout::SCALAR.densified());
+    }
+    if sizes.is_empty()
+        && let Ok(layout) = SCALAR.try_with(Arc::clone)
+    {
+        return Ok(layout);
+    }
+    Ok(Arc::new(Layout::dense_in_place(sizes)?))
+}
+
+/// The row-major layout of `layout`'s sizes, which is often that layout itself.
+pub(crate) fn densified(layout: &Arc<Layout>) -> Arc<Layout> {
+    if layout.is_dense() { layout.clone() } else { Arc::new(layout.densified()) }
 }

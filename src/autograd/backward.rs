@@ -83,12 +83,12 @@ impl Walk {
     fn add(&mut self, edge: &Edge, gradient: RawTensor) -> Result<()> {
         let ghost = &edge.ghost;
         ensure!(
-            *gradient.sizes() == ghost.sizes && gradient.dtype() == ghost.dtype,
+            gradient.sizes() == ghost.layout.sizes() && gradient.dtype() == ghost.dtype,
             Shape,
             "a gradient of shape {} and type {} does not fit a tensor of shape {} and type {}",
             gradient.sizes(),
             gradient.dtype(),
-            ghost.sizes,
+            ghost.layout.sizes(),
             ghost.dtype
         );
         ensure!(
@@ -121,7 +121,7 @@ impl<'a> Inputs<'a> {
     /// The sizes of an input, if it takes a gradient.
     #[inline]
     pub fn wanted(&self, input: usize) -> Option<&'a Sizes> {
-        self.edges[input].as_ref().map(|edge| &edge.ghost.sizes)
+        self.edges[input].as_ref().map(|edge| edge.ghost.layout.sizes())
     }
 
     /// Whether an input has a gradient already, which [`update`](Self::update) can add to.
@@ -140,9 +140,9 @@ impl<'a> Inputs<'a> {
         gradient: impl FnOnce(&Sizes) -> Result<RawTensor>,
     ) -> Result<()> {
         let Some(edge) = &self.edges[input] else { return Ok(()) };
-        let mut gradient = gradient(&edge.ghost.sizes)?;
-        if *gradient.sizes() != edge.ghost.sizes {
-            gradient = gradient.sum_to(&edge.ghost.sizes)?;
+        let mut gradient = gradient(edge.ghost.layout.sizes())?;
+        if gradient.sizes() != edge.ghost.layout.sizes() {
+            gradient = gradient.sum_to(edge.ghost.layout.sizes())?;
         }
         self.walk.add(edge, gradient)
     }

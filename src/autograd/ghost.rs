@@ -1,9 +1,10 @@
 //! A tensor's identity without its data.
 
 use std::hash::{BuildHasherDefault, Hasher};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tensure_kernels::{AnyDevice, DType, Sizes};
+use tensure_kernels::{AnyDevice, DType, Layout};
 
 /// Tells tensors apart. A result's id is greater than those of its inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,7 +22,7 @@ impl Id {
 #[derive(Clone, Debug)]
 pub(crate) struct Ghost {
     pub id: Id,
-    pub sizes: Sizes,
+    pub layout: Arc<Layout>,
     pub dtype: DType,
     pub device: AnyDevice,
 }

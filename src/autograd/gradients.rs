@@ -7,7 +7,7 @@ use tensure_kernels::Scalar;
 use super::ghost::IdMap;
 use super::{Ghost, Id};
 use crate::error::Result;
-use crate::raw::RawTensor;
+use crate::raw::{RawTensor, densified};
 
 /// The gradients that `backward` found, each under the tensor or parameter that it belongs to.
 ///
@@ -77,10 +77,10 @@ impl Gradients {
 
     /// A tensor's gradient so far, zeros if it has none, and whether it had none.
     pub(super) fn so_far(&mut self, ghost: &Ghost) -> Result<(&mut RawTensor, bool)> {
-        let Ghost { id, sizes, dtype, device } = ghost;
+        let Ghost { id, layout, dtype, device } = ghost;
         let is_first = self.find(*id).is_none();
         if is_first {
-            self.insert(*id, RawTensor::full(device, *dtype, sizes, Scalar::ZERO)?);
+            self.insert(*id, RawTensor::filled(device, *dtype, densified(layout), Scalar::ZERO)?);
         }
         Ok((self.find_mut(*id).expect("it has one now"), is_first))
     }

@@ -10,7 +10,7 @@ use super::node::{Edge, Edges, Node};
 use super::{Ghost, Id, Inputs, is_recording};
 use crate::error::Result;
 use crate::profile::current_operation;
-use crate::raw::{RawTensor, in_place};
+use crate::raw::RawTensor;
 
 /// What a `Tensor` holds, and what shape-erased operations take and give.
 #[derive(Clone)]
@@ -74,7 +74,7 @@ impl Var {
         R: Fn(RawTensor, &mut Inputs<'_>) -> Result<()> + Send + Sync + 'static,
     {
         let (id, retained, operation) = (Id::fresh(), false.into(), current_operation());
-        let node = in_place(|| Node { id, retained, operation, edges: edges(inputs), rule });
+        let node = Arc::new(Node { id, retained, operation, edges: edges(inputs), rule });
         Self { raw, id, tracked: true, node: Some(node) }
     }
 
@@ -144,7 +144,7 @@ impl Var {
     pub fn ghost(&self) -> Ghost {
         Ghost {
             id: self.id,
-            sizes: *self.sizes(),
+            layout: self.shared_layout().clone(),
             dtype: self.dtype(),
             device: self.device().clone(),
         }

@@ -20,11 +20,12 @@ pub fn region(x: &Var, choose: impl Fn(&Layout) -> Result<Layout>) -> Result<Var
 fn chosen_region(x: &Var, choose: &dyn Fn(&Layout) -> Result<Layout>) -> Result<Var> {
     let (layout, view) = (x.layout(), Arc::new(choose(x.layout())?));
     if !x.needs_grad() {
-        return Ok(x.sharing(view).into());
+        return Ok(x.with_layout(view).into());
     }
-    let is_dense = layout.offset() == 0 && layout.is_contiguous() && !layout.is_empty();
-    let region = if is_dense { view.clone() } else { Arc::new(choose(&layout.densified())?) };
-    let (result, whole) = (x.sharing(view), region.len() == layout.len() && region.is_contiguous());
+    let region =
+        if layout.is_dense() { view.clone() } else { Arc::new(choose(&layout.densified())?) };
+    let (result, whole) =
+        (x.with_layout(view), region.len() == layout.len() && region.is_contiguous());
     Ok(Var::with_rule(result, &[x], move |gradient, inputs| {
         if whole {
             inputs.add(0, move |sizes| gradient.reshape(sizes))

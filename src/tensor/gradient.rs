@@ -112,7 +112,7 @@ pub struct GhostTensor<S, E = f32, D = Cpu> {
 impl<S: Shape, E: Element, D: Device> GhostTensor<S, E, D> {
     /// The tensor's shape.
     pub fn shape(&self) -> S {
-        S::from_sizes(&self.ghost.sizes).expect("a tensor's sizes fit its type")
+        S::from_sizes(self.ghost.layout.sizes()).expect("a tensor's sizes fit its type")
     }
 
     /// The tensor's device.
@@ -129,8 +129,8 @@ impl<S, E, D> Clone for GhostTensor<S, E, D> {
 
 impl<S, E, D> fmt::Debug for GhostTensor<S, E, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Ghost { sizes, dtype, device, .. } = &self.ghost;
-        write!(f, "GhostTensor(shape={sizes}, dtype={dtype}, device={device:?})")
+        let Ghost { layout, dtype, device, .. } = &self.ghost;
+        write!(f, "GhostTensor(shape={}, dtype={dtype}, device={device:?})", layout.sizes())
     }
 }
 
@@ -202,7 +202,7 @@ impl Gradients {
             error!(
                 Gradient,
                 "this tensor of shape {} has no gradient: the loss does not come from it, or it needs `trace` (an input) or `retain_grad` (a result) first",
-                ghost.sizes
+                ghost.layout.sizes()
             )
         })
     }

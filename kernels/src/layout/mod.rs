@@ -35,9 +35,10 @@ impl fmt::Debug for Layout {
 impl PartialEq for Layout {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.offset == other.offset
-            && self.sizes == other.sizes
-            && self.strides().iter().zip(other.strides()).all(|(a, b)| a == b)
+        std::ptr::eq(self, other)
+            || (self.offset == other.offset
+                && self.sizes == other.sizes
+                && self.strides().iter().zip(other.strides()).all(|(a, b)| a == b))
     }
 }
 
@@ -164,6 +165,12 @@ impl Layout {
     #[inline]
     pub fn is_contiguous(&self) -> bool {
         self.known_run > 0 || self.has_row_major_strides()
+    }
+
+    /// Whether it is known to be what [`dense`](Self::dense) makes. It may be so though this says no.
+    #[inline]
+    pub fn is_dense(&self) -> bool {
+        self.known_run > 0 && self.offset == 0
     }
 
     fn has_row_major_strides(&self) -> bool {

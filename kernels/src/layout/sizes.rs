@@ -12,7 +12,7 @@ pub const MAX_RANK: usize = 8;
 #[derive(Clone, Copy, Eq)]
 pub struct Sizes {
     pub(super) rank: usize,
-    /// Zero past `rank`, so that whole arrays can be compared.
+    /// Zero past `rank`.
     pub(super) values: [usize; MAX_RANK],
 }
 
@@ -63,8 +63,9 @@ impl Sizes {
 impl PartialEq for Sizes {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        let differences = self.values.iter().zip(&other.values).map(|(a, b)| a ^ b);
-        differences.fold(self.rank ^ other.rank, |all, next| all | next) == 0
+        std::ptr::eq(self, other)
+            || (self.rank == other.rank
+                && (0..self.rank.min(MAX_RANK)).all(|axis| self.values[axis] == other.values[axis]))
     }
 }
 

@@ -1,11 +1,13 @@
 //! Elementwise operations outside the graph, for gradient rules and optimizers.
 
+use std::sync::Arc;
+
 use tensure_kernels::traits::{Function, MAX_OPERANDS, Map, Operand};
 use tensure_kernels::{Buffer, DType, Layout, Scalar, Sizes, ViewMut};
 
 use super::operand::{AsInput, Input};
 use crate::error::Result;
-use crate::raw::RawTensor;
+use crate::raw::{RawTensor, densified};
 
 /// A function of one tensor.
 pub fn unary(function: Function, mut x: impl AsInput<RawTensor>) -> Result<RawTensor> {
@@ -64,15 +66,12 @@ pub(super) fn launch(
     let dtype = dtype.unwrap_or_else(|| map.result_type(last.dtype()));
     // Most operands are row-major and of one shape.
     let is_like_last = |tensor: &RawTensor| tensor.sizes() == last.sizes() || tensor.rank() == 0;
-    let (dense, other);
     let layout = if inputs.iter().filter_map(Input::tensor).all(is_like_last)
         && last.layout().is_contiguous()
     {
-        dense = last.layout().densified();
-        &dense
+        densified(last.shared_layout())
     } else {
-        other = result_layout(inputs)?;
-        &other
+        result_layout(inputs)?
     };
 
     let mut operands = [Operand::Scalar(Scalar::ZERO); MAX_OPERANDS];
@@ -84,7 +83,7 @@ pub(super) fn launch(
                 continue;
             }
             Input::Spare(tensor) => {
-                if reused.is_none() && can_hold(tensor, layout, dtype) {
+                if reused.is_none() && can_hold(tensor, &layout, dtype) {
                     (*operand, reused) = (Operand::Target, Some(&mut **tensor));
                     continue;
                 }
@@ -103,7 +102,7 @@ pub(super) fn launch(
                 &own
             }
         };
-        device.map_elements(map, &operands[..count], ViewMut::new(buffer, layout)?)
+        device.map_elements(map, &operands[..count], ViewMut::new(buffer, &layout)?)
     };
     if let Some(tensor) = reused {
         run(tensor.unique_mut().expect("it has no other holder").0)?;
@@ -111,7 +110,7 @@ pub(super) fn launch(
     }
     let mut buffer = device.expect("there is a tensor").allocate(dtype, layout.len())?;
     run(&mut buffer)?;
-    Ok(RawTensor::laid_out(buffer, layout))
+    Ok(RawTensor::new(buffer, layout))
 }
 
 /// Whether a result can be written over `tensor`. A part of a larger buffer would keep all of it alive.
@@ -125,7 +124,7 @@ fn can_hold(tensor: &RawTensor, layout: &Layout, dtype: DType) -> bool {
 /// The operands' sizes broadcast together. The order is row-major, unless all the operands that are
 /// whole and gapless agree on another, as transposed and channels-last tensors do.
 #[inline(never)]
-fn result_layout(inputs: &[Input<'_, RawTensor>]) -> Result<Layout> {
+fn result_layout(inputs: &[Input<'_, RawTensor>]) -> Result<Arc<Layout>> {
     let layouts = || inputs.iter().filter_map(Input::tensor).map(RawTensor::layout);
     let first = layouts().next().expect("there is a tensor");
     let mut sizes = *first.sizes();
@@ -140,10 +139,10 @@ fn result_layout(inputs: &[Input<'_, RawTensor>]) -> Result<Layout> {
         if let Some(strides) = orders.next()
             && orders.all(|other| other == strides)
         {
-            return Layout::strided(&sizes, strides, 0);
+            return Layout::strided(&sizes, strides, 0).map(Arc::new);
         }
     }
-    Layout::dense(&sizes)
+    Layout::dense(&sizes).map(Arc::new)
 }
 
 fn broadcast(a: &Sizes, b: &Sizes) -> Result<Sizes> {
