@@ -16,6 +16,7 @@ pages! {
     Files "../docs/files.md"
     GettingStarted "../docs/getting-started.md"
     Gradients "../docs/gradients.md"
+    Performance "../docs/performance.md"
     Shapes "../docs/shapes.md"
     Training "../docs/training.md"
 }
