@@ -57,6 +57,8 @@ extern crate self as tensure;
 #[macro_use(bail, ensure, error)]
 extern crate tensure_kernels;
 
+mod sorting;
+
 mod profile;
 
 mod error;

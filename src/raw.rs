@@ -30,6 +30,12 @@ impl RawTensor {
         Ok(Self::new(buffer, dense_layout(sizes)?))
     }
 
+    /// A result with a dense layout, which it shares with this tensor if that has the same.
+    pub fn alike(&self, buffer: Buffer, dense: &Layout) -> Self {
+        let is_same = self.layout.is_dense() && self.sizes() == dense.sizes();
+        Self::new(buffer, if is_same { self.layout.clone() } else { Arc::new(*dense) })
+    }
+
     /// A dense tensor with a copy of `elements`.
     pub fn upload(device: &AnyDevice, elements: Elements<'_>, sizes: &[usize]) -> Result<Self> {
         let layout = Layout::dense(sizes)?;

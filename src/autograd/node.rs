@@ -46,6 +46,7 @@ impl Edges {
 
 /// A loop, because recursion would overflow the stack on a long chain.
 impl Drop for Edges {
+    #[inline(never)]
     fn drop(&mut self) {
         let mut orphans = Vec::new();
         self.release(&mut orphans);

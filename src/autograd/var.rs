@@ -156,6 +156,7 @@ impl Var {
     }
 }
 
+#[inline(never)]
 fn edges(inputs: &[&Var]) -> Edges {
     Edges(match inputs {
         [only] => SmallVec::from_buf_and_len([only.edge(), None], 1),

@@ -1,6 +1,5 @@
 //! Saving a module's parameters and buffers, and loading them, all or not at all.
 
-use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
@@ -13,6 +12,7 @@ use super::entry::host_bytes;
 use crate::error::{Error, Result};
 use crate::nn::{Module, NamedParam, Role, Slot, named_slots};
 use crate::raw::RawTensor;
+use crate::sorting::sort_by_key;
 
 /// Saving and loading, which every [`Module`] has.
 ///
@@ -171,7 +171,9 @@ impl Staged {
         // Comparing tied weights, and converting or uploading any, takes room for another copy. So the
         // tied and the largest come first, while there is the most to spare.
         let mut order: Vec<_> = slots.iter().collect();
-        order.sort_by_key(|named| (named.aliases.is_empty(), Reverse(named.numel())));
+        sort_by_key(&mut order, |named| {
+            [named.aliases.is_empty().into(), u64::MAX - named.numel() as u64]
+        });
 
         let mut values = Vec::new();
         for named in order {

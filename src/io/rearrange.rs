@@ -62,7 +62,9 @@ impl StateDict {
             let inside = map.range(prefix.clone()..).map_while(|(name, item)| {
                 Some((name.strip_prefix(&prefix)?.to_owned(), item.clone()))
             });
-            inside.collect()
+            let mut part = BTreeMap::new();
+            part.extend(inside);
+            part
         }
         let (entries, values) = (&self.entries, &self.values);
         Self {

@@ -171,15 +171,16 @@ fn load_optimizer(optimizer: &mut dyn Optimizer, state: &StateDict) -> Result<()
     let (rate, steps) = (state.value("learning_rate")?, step_count(state, "steps")?);
     let parameters = state.part("state");
     let paths = parameters.values().filter_map(|(name, _)| name.strip_suffix(".step"));
-    let states = paths.map(|path| {
+    let mut states = BTreeMap::new();
+    for path in paths {
         let tensors = names.iter().map(|name| {
             let name = format!("{path}.{name}");
             parameters.entry(&name)?.named(&name, Entry::read_to_host)
         });
         let steps = step_count(&parameters, &format!("{path}.step"))?;
-        Ok((path.to_owned(), SavedState { steps, tensors: tensors.collect::<Result<_>>()? }))
-    });
-    let states = states.collect::<Result<BTreeMap<_, _>>>()?;
+        let tensors = tensors.collect::<Result<_>>()?;
+        states.insert(path.to_owned(), SavedState { steps, tensors });
+    }
     let (found, needed) = (state.names().len(), states.len() * names.len());
     ensure!(found == needed, Format, "the saved optimizer has {found} tensors, not {needed}");
     optimizer.engine_mut().restore(Snapshot { rate, steps, states });

@@ -1,13 +1,13 @@
 //! Charging a thread's time and memory to the innermost operation that it is running.
 
 use std::cell::RefCell;
-use std::cmp::Reverse;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use tensure_kernels::{AnyDevice, Usage};
 
 use super::{OperationCost, Profile};
+use crate::sorting::sort_by_key;
 
 /// How many recordings there are in the process. While there are none, an operation only reads this.
 static RECORDINGS: AtomicUsize = AtomicUsize::new(0);
@@ -128,7 +128,7 @@ impl Recording {
     pub fn finish(self) -> Profile {
         let mut recorder = RECORDER.take().expect("`start` put it there");
         recorder.charge();
-        recorder.costs.sort_by_key(|cost| Reverse(cost.time));
+        sort_by_key(&mut recorder.costs, |cost| [u64::MAX - cost.time.as_nanos() as u64, 0]);
         Profile {
             costs: recorder.costs,
             elapsed: self.started.elapsed(),

@@ -7,7 +7,6 @@ mod walk;
 pub use sizes::{MAX_RANK, Sizes, Tuple};
 pub use walk::Offsets;
 
-use std::cmp::Reverse;
 use std::fmt;
 
 use crate::{Error, Result};
@@ -210,7 +209,7 @@ impl Layout {
     pub fn memory_order(&self) -> Sizes {
         let mut order = self.sizes;
         order.iter_mut().enumerate().for_each(|(axis, entry)| *entry = axis);
-        order.sort_unstable_by_key(|&axis| (Reverse(self.strides[axis].unsigned_abs()), axis));
+        order.order_by(|axis| !self.strides[axis].unsigned_abs());
         order
     }
 

@@ -42,6 +42,17 @@ impl Sizes {
         Ok(())
     }
 
+    /// Sorts the list, keeping the order of equal keys. It is far less code than the standard sort.
+    pub fn order_by(&mut self, key: impl Fn(usize) -> usize) {
+        for next in 1..self.rank {
+            let mut at = next;
+            while at > 0 && key(self.values[at - 1]) > key(self.values[at]) {
+                self.values.swap(at - 1, at);
+                at -= 1;
+            }
+        }
+    }
+
     /// The list with one size changed.
     #[inline]
     pub fn with(mut self, axis: usize, size: usize) -> Self {

@@ -2,7 +2,6 @@
 //!
 //! The format's own crate would add a tenth to a cold build, so only the tests use it.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::sync::Arc;
@@ -16,6 +15,7 @@ use crate::io::StateDict;
 use crate::io::disk::{io_error, within};
 use crate::io::entry::{Entry, Stored};
 use crate::io::source::{Bytes, Source, read_array, read_bytes};
+use crate::sorting::sort_by_key;
 
 /// Room for about 100,000 tensors.
 const MAX_HEADER: u64 = 16 << 20;
@@ -83,7 +83,7 @@ pub(in crate::io) fn read(source: &Arc<Source>) -> Result<StateDict> {
             Err(lack) => bail!(Format, "`{name:.200}` is malformed: it needs {lack}"),
         }
     }
-    infos.sort_by_key(|(_, info)| info.offsets);
+    sort_by_key(&mut infos, |(_, info)| info.offsets.into());
 
     let (mut entries, mut end) = (BTreeMap::new(), start);
     for (name, info) in infos {
@@ -162,7 +162,7 @@ pub(in crate::io) fn write(state: &StateDict, writer: &mut dyn Write) -> Result<
         ensure!(name != METADATA, Argument, "safetensors reserves the name `{METADATA}`");
         order.push((name, entry, entry.named(name, Entry::dtype)?));
     }
-    order.sort_by_key(|(.., dtype)| Reverse(dtype.size()));
+    sort_by_key(&mut order, |(.., dtype)| [u64::MAX - dtype.size() as u64, 0]);
 
     let (mut header, mut pairs, mut offset) = (Map::new(), Vec::new(), 0usize);
     for &(name, entry, dtype) in &order {

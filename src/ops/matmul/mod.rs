@@ -6,6 +6,8 @@ mod tests;
 
 pub use linear::{Affine, feed_forward, linear};
 
+use std::borrow::Cow;
+
 use tensure_kernels::traits::Product;
 use tensure_kernels::{Device, Layout, Number, Sizes, View};
 use tensure_macros::operation;
@@ -88,7 +90,7 @@ fn product(left: &Var, right: &Var, bias: Option<&Var>) -> Result<Var> {
                 add_product(
                     inputs,
                     0,
-                    [&gradient, &conjugate(right)?],
+                    [&gradient, &*conjugated(right)?],
                     [false, true],
                     left_flipped,
                 )?;
@@ -97,7 +99,7 @@ fn product(left: &Var, right: &Var, bias: Option<&Var>) -> Result<Var> {
                 add_product(
                     inputs,
                     1,
-                    [&conjugate(left)?, &gradient],
+                    [&*conjugated(left)?, &gradient],
                     [true, false],
                     right_flipped,
                 )?;
@@ -115,7 +117,7 @@ pub fn multiply(
 ) -> Result<RawTensor> {
     let product =
         Product::new(left.view()?, right.view()?, bias.map(RawTensor::view).transpose()?)?;
-    Ok(RawTensor::new(left.device().multiply_matrices(&product)?, *product.result()))
+    Ok(left.alike(left.device().multiply_matrices(&product)?, product.result()))
 }
 
 /// Adds the product of two sides, each transposed if `turned` says so, to the gradient of an input.
@@ -146,10 +148,15 @@ fn add_product(
             rank if column_major => {
                 Ok(RawTensor::new(buffer, layout.swap_axes(rank - 2, rank - 1)))
             }
-            rank if rank == sizes.len() => Ok(RawTensor::new(buffer, *layout)),
+            rank if rank == sizes.len() => Ok(left.alike(buffer, layout)),
             _ => RawTensor::dense(buffer, sizes),
         }
     })
+}
+
+/// The complex conjugate, with no clone of a real tensor.
+fn conjugated(x: &RawTensor) -> Result<Cow<'_, RawTensor>> {
+    Ok(if x.dtype().is_complex() { Cow::Owned(conjugate(x)?) } else { Cow::Borrowed(x) })
 }
 
 /// A view of a tensor or of its transpose, whose layout `room` then holds.

@@ -41,7 +41,7 @@ pub fn reduce(x: &Var, op: Reduction, indices: &[isize], keep: bool) -> Result<V
         ensure!(!axes.contains(&axis), Index, "axis {axis} of shape {} is named twice", x.sizes());
         axes.push(axis)?;
     }
-    axes.sort_unstable();
+    axes.order_by(|axis| axis);
     let shrink = |sizes: Sizes, &axis| if keep { sizes.with(axis, 1) } else { sizes.without(axis) };
     reduce_sorted(x, op, axes, &axes.iter().rev().fold(*x.sizes(), shrink))
 }

@@ -106,7 +106,7 @@ fn reduce_nothing<K: ReduceKernel + ?Sized>(
 /// The layout of one result's terms, and how often each counts.
 fn terms(op: Reduction, layout: &Layout, axes: &[usize]) -> Result<(Layout, usize)> {
     let mut axes = Sizes::new(axes)?;
-    axes.sort_unstable();
+    axes.order_by(|axis| axis);
     if op.finds_position() {
         return Ok((Layout::coalesce([&part(layout, &axes, 0)?])[0], 1));
     }
@@ -125,7 +125,7 @@ fn terms(op: Reduction, layout: &Layout, axes: &[usize]) -> Result<(Layout, usiz
 
 /// `axes` from the longest stride to the shortest, with broadcast axes before them all.
 fn in_memory_order(layout: &Layout, mut axes: Sizes) -> Sizes {
-    axes.sort_by_key(|&axis| !layout.strides()[axis].unsigned_abs().wrapping_sub(1));
+    axes.order_by(|axis| !layout.strides()[axis].unsigned_abs().wrapping_sub(1));
     axes
 }
 
