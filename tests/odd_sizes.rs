@@ -173,6 +173,34 @@ fn linear_layers_and_optimizers() {
     train::<bf16>(Adam::new(0.01));
 }
 
+/// Chains whose members are fused, while they train and then frozen.
+#[test]
+fn fused_layers() {
+    let dev = Cpu::default();
+    let mut cnn = (
+        (
+            Conv2d::<3, 17, 3, 1, 1>::new(&dev),
+            BatchNorm::<17>::new(&dev),
+            Relu,
+            MaxPool2d::<2>::new(),
+        ),
+        (Conv2d::<17, 19, 3, 1, 1>::new(&dev), BatchNorm::<19>::new(&dev), Relu),
+    );
+    let mut sequential =
+        (EncoderBlock::<21, 3, 37>::new(&dev), Lstm::<21, 19>::new(&dev), Gru::<19, 9>::new(&dev));
+    let images = data::<_, f32>((1usize, Const::<3>, 23usize, 27usize)).trace();
+    let tokens = data::<_, f32>((3usize, 5usize, Const::<21>)).trace();
+    for _ in 0..3 {
+        with_gradients!(cnn.forward(&images); &images);
+        with_gradients!(sequential.forward(&tokens); &tokens);
+        finite(&no_grad(|| cnn.forward(&images).sum() + sequential.forward(&tokens).sum()));
+        cnn.freeze();
+        cnn.eval();
+        sequential.freeze();
+        sequential.eval();
+    }
+}
+
 #[test]
 fn convolutions() {
     fn convolve<E: Float>(sizes: [usize; 4], [outputs, groups, kernel, stride]: [usize; 4]) {
@@ -189,11 +217,13 @@ fn convolutions() {
     convolve::<f32>([2, 19, 5, 7], [35, 1, 1, 1]);
     convolve::<f32>([1, 17, 9, 11], [19, 1, 3, 2]);
     convolve::<f32>([2, 6, 7, 9], [10, 2, 2, 1]);
+    convolve::<f32>([1, 19, 7, 35], [3, 1, 3, 1]);
     // Winograd's method, with tiles that hang over both edges.
     convolve::<f32>([2, 33, 13, 15], [35, 1, 3, 1]);
     convolve::<f32>([1, 65, 11, 11], [67, 1, 3, 1]);
     // Depthwise.
     convolve::<f32>([2, 19, 9, 21], [19, 19, 3, 1]);
+    convolve::<f32>([1, 3, 7, 37], [3, 3, 3, 2]);
     convolve::<f32>([1, 5, 11, 9], [5, 5, 5, 2]);
     convolve::<f32>([2, 37, 7, 5], [37, 37, 7, 1]);
     // Whole planes as matrices.

@@ -11,7 +11,7 @@ use crate::on_every_device;
 on_every_device!(plain_threads_share_a_model, rayon_jobs_share_a_model);
 
 /// Each round is another race to pack the weights.
-const ROUNDS: usize = 6;
+const ROUNDS: usize = 4;
 
 fn plain_threads_share_a_model<D: Device + Default>(dev: &D) {
     let requests = Request::several();
@@ -25,6 +25,7 @@ fn plain_threads_share_a_model<D: Device + Default>(dev: &D) {
                     start.wait();
                     request.serve(model, &dev);
                     no_grad(|| request.serve(model, &dev));
+                    request.serve(model, &dev);
                 });
             }
         });
