@@ -168,7 +168,7 @@ fn a_buffer_over_the_limit_is_an_error_with_both_sizes() {
     let Some(dev) = opencl() else { return };
     let limit = dev.info().max_allocation;
     let len = limit as usize / 4 + 1;
-    let huge = |len: usize| dev.tensor_from_strided(&[1f32], (len,), &[0], 0).try_contiguous();
+    let huge = |len: usize| dev.tensor_from_strided([1f32], (len,), &[0], 0).try_contiguous();
     let parts = [&*(4 * len).to_string(), &limit.to_string(), "smaller batch"];
     assert_error(huge(len), ErrorKind::Memory, &parts);
     assert_error(huge(isize::MAX as usize), ErrorKind::Memory, &[&limit.to_string()]);

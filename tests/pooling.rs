@@ -286,7 +286,7 @@ fn refuses_what_does_not_fit<D: Device>(dev: &D) {
     #[cfg(target_pointer_width = "64")]
     {
         let vast: Tensor<Four, f32, D> =
-            dev.tensor_from_strided(&[0.0], (1, 1, 1 << 16, 1 << 16), &[0; 4], 0);
+            dev.tensor_from_strided([0.0], (1, 1, 1 << 16, 1 << 16), &[0; 4], 0);
         assert_error(vast.try_global_max_pool2d(), Shape, &["65536 by 65536"]);
     }
 }

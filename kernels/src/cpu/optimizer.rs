@@ -1,4 +1,6 @@
 //! Optimizer steps on the CPU, each one pass over memory.
+//!
+//! They use no fused multiply-add, so that every SIMD level and OpenCL give the same bits.
 
 use fearless_simd::prelude::*;
 use smallvec::SmallVec;
@@ -84,31 +86,31 @@ fn sweep_with<S: Simd, T: Working>(
     let decay = T::of(decay);
     match *update {
         Update::Sgd { rate, momentum, nesterov, .. } => {
-            let (moves, [rate, momentum]) = (momentum != 0.0, [-rate, momentum].map(T::of));
+            let (moves, [rate, momentum]) = (momentum != 0.0, [rate, momentum].map(T::of));
             for at in places {
                 let [w, mut g] = penalised(simd, weight, gradient, decay, at);
                 if moves {
                     let b = advance(simd, first, momentum, g, at);
-                    g = if nesterov { b.mul_add(momentum, g) } else { b };
+                    g = if nesterov { g + b * momentum } else { b };
                 }
-                store::<S, T>(g.mul_add(rate, w), weight, at);
+                store::<S, T>(w - g * rate, weight, at);
             }
         }
         Update::Adam { rate, betas, scale, eps, shrink, .. } => {
             let [rate, pull, keep, add, scale, eps, shrink] =
-                [-rate, 1.0 - betas[0], betas[1], 1.0 - betas[1], scale, eps, shrink].map(T::of);
+                [rate, 1.0 - betas[0], betas[1], 1.0 - betas[1], scale, eps, shrink].map(T::of);
             let (first, second) = (&mut first[..gradient.len()], &mut second[..gradient.len()]);
             let weight = &mut weight[..gradient.len()];
             for at in places {
                 let [w, g] = penalised(simd, weight, gradient, decay, at);
                 let m = approach(simd, first, pull, g, at);
                 let v = advance(simd, second, keep, g * add * g, at);
-                let change = m / v.sqrt().mul_add(scale, eps);
-                store::<S, T>(change.mul_add(rate, w * shrink), weight, at);
+                let change = m * rate / (v.sqrt() * scale + eps);
+                store::<S, T>(w * shrink - change, weight, at);
             }
         }
         Update::RmsProp { rate, alpha, eps, momentum, centered, .. } => {
-            let (moves, numbers) = (momentum != 0.0, [-rate, alpha, 1.0 - alpha, eps, momentum]);
+            let (moves, numbers) = (momentum != 0.0, [rate, alpha, 1.0 - alpha, eps, momentum]);
             let [rate, keep, add, eps, momentum] = numbers.map(T::of);
             let (mean, velocity) = if centered { (second, third) } else { (third, second) };
             for at in places {
@@ -122,7 +124,7 @@ fn sweep_with<S: Simd, T: Working>(
                 if moves {
                     change = advance(simd, velocity, momentum, change, at);
                 }
-                store::<S, T>(change.mul_add(rate, w), weight, at);
+                store::<S, T>(w - change * rate, weight, at);
             }
         }
     }
@@ -142,7 +144,7 @@ fn penalised<S: Simd, T: Working>(
         fetch_to_write(weight.as_ptr().wrapping_add(at + AHEAD), MOST_LANES);
     }
     let (w, g) = (load::<S, T>(simd, weight, at), load::<S, T>(simd, gradient, at));
-    [w, if decay.is_zero() { g } else { w.mul_add(decay, g) }]
+    [w, if decay.is_zero() { g } else { g + w * decay }]
 }
 
 /// `state = keep * state + added`.
@@ -154,7 +156,7 @@ fn advance<S: Simd, T: Working>(
     added: T::Vector<S>,
     at: usize,
 ) -> T::Vector<S> {
-    store_flushed::<S, T>(load::<S, T>(simd, state, at).mul_add(keep, added), state, at)
+    store_flushed::<S, T>(load::<S, T>(simd, state, at) * keep + added, state, at)
 }
 
 /// `state += pull * (goal - state)`.
@@ -167,7 +169,7 @@ fn approach<S: Simd, T: Working>(
     at: usize,
 ) -> T::Vector<S> {
     let before = load::<S, T>(simd, state, at);
-    store_flushed::<S, T>((goal - before).mul_add(pull, before), state, at)
+    store_flushed::<S, T>(before + (goal - before) * pull, state, at)
 }
 
 /// Stores a state with zeros for subnormals, and returns that.
