@@ -68,9 +68,9 @@ class Programs:
             manifest, target = SOURCES / name / "Cargo.toml", self.folder / name / "target"
             places = f"--manifest-path={manifest}", f"--target-dir={target}"
             return cargo("build", "--release", "--locked", *places)
-        # Both of Tensure's programs have the same features, so the library is built once.
-        bench = "workloads" if name == OURS else "opencl"
-        return cargo("bench", "--no-run", "--features=opencl,models", f"--bench={bench}")
+        # Like the peers, the CPU's side is built with no backend for other devices.
+        bench, features = ("workloads", "models") if name == OURS else ("opencl", "opencl,models")
+        return cargo("bench", "--no-run", f"--features={features}", f"--bench={bench}")
 
     def start(self, name: str, *arguments: str, settings: Mapping[str, str] | None = None) -> Side:
         """Starts a side, which lives until `running` is closed."""
