@@ -69,7 +69,7 @@ fn other_threads_and_inner_profiles_stay_out<D: Device>(dev: &D) {
     let x: Square<D> = dev.sample_normal().trace();
     let earlier = x.square().sum();
     let (inner, outer) = profile(dev, || {
-        std::thread::scope(|scope| drop(scope.spawn(|| x.sin())));
+        std::thread::scope(|scope| scope.spawn(|| drop(x.sin())).join().unwrap());
         let (_, inner) = profile(dev, || x.cos());
         drop(earlier.backward());
         inner
