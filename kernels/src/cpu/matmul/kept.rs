@@ -4,41 +4,25 @@
 //! all of them together stay within a budget: a small model gets the gain, and a large one, whose
 //! products wait on memory anyway, does not double in size.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use super::matrix::Matrix;
 use super::packed::Packed;
+use crate::cpu::budget::{Budget, Spending};
 use crate::{Result, View};
 
 /// The most rows of a product whose packing is worth the memory to save.
 pub(super) const MOST_ROWS: usize = 128;
 /// The bytes that the process may keep.
-const BUDGET: usize = 64 << 20;
-static SPENT: AtomicUsize = AtomicUsize::new(0);
+static BUDGET: Budget = Budget::new(64 << 20);
 
 /// What is kept for one view of a buffer.
 #[derive(Default)]
 pub(super) struct Kept {
     was_used: AtomicBool,
     packed: OnceLock<(Packed<f32>, Spending)>,
-}
-
-/// A part of the budget.
-struct Spending(usize);
-
-impl Spending {
-    fn new(bytes: usize) -> Option<Self> {
-        let within = |spent: usize| spent.checked_add(bytes).filter(|&total| total <= BUDGET);
-        SPENT.fetch_update(Relaxed, Relaxed, within).ok().map(|_| Self(bytes))
-    }
-}
-
-impl Drop for Spending {
-    fn drop(&mut self) {
-        SPENT.fetch_sub(self.0, Relaxed);
-    }
 }
 
 impl Kept {
@@ -48,7 +32,7 @@ impl Kept {
         let kept = view.buffer().derived(*view.layout(), || Ok(Self::default()))?;
         if kept.packed.get().is_none()
             && kept.was_used.swap(true, Relaxed)
-            && let Some(spending) = Spending::new(Packed::bytes(matrix.rows, matrix.columns))
+            && let Some(spending) = BUDGET.spend(Packed::bytes(matrix.rows, matrix.columns))
         {
             // Another thread may have come first. Waiting for it could stall a rayon worker.
             _ = kept.packed.set((Packed::new(matrix)?, spending));
