@@ -77,6 +77,21 @@ impl<'a> Cursor<'a> {
         self.source.base.wrapping_add(self.offset * self.source.dtype.size())
     }
 
+    /// The elements from each of `count` rows to the next, if that is even and none leaves its run. The
+    /// rows start here, have `len` positions, and are `pitch` positions apart.
+    #[inline(always)]
+    pub fn row_step(&self, count: usize, len: usize, pitch: usize) -> Option<isize> {
+        if self.left >= (count - 1) * pitch + len {
+            return Some(pitch as isize * self.stride);
+        }
+        let Path::Strided(layout) = self.source.path else { return None };
+        let (&[.., runs, run], &[.., step, _]) = (&**layout.sizes(), layout.strides()) else {
+            return None;
+        };
+        (run == pitch && self.left >= len && self.index[layout.rank() - 2] + count <= runs)
+            .then_some(step)
+    }
+
     /// Moves past `count` elements of the run, and on to the next run if it ends there.
     #[inline(always)]
     pub fn advance(&mut self, count: usize) {

@@ -6,7 +6,8 @@
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10, SQRT_2};
 
 use super::doubles;
-use super::lanes::{Lanes, Vector};
+use super::fused::Traced;
+use super::lanes::{Elementary, Lanes, Vector};
 use super::run::{Loop, Run};
 use super::special::{digamma, erfinv, lgamma, trigamma};
 use crate::DType;
@@ -14,11 +15,11 @@ use crate::cpu::math::double::fma;
 use crate::traits::{Function, Map};
 
 /// A function of `N` arguments. It is a trait because a closure cannot be generic.
-pub(super) trait Formula<const N: usize> {
+trait Formula<const N: usize> {
     fn at<L: Lanes>(arguments: [L; N]) -> L;
 }
 
-pub(super) fn single<F: Formula<N>, const N: usize>(run: Run<'_>) {
+fn single<F: Formula<N>, const N: usize>(run: Run<'_>) {
     dispatch!(simd => vectors::<_, F, N>(simd, &run));
 }
 
@@ -54,6 +55,16 @@ macro_rules! formulas {
             },
         ]
     }};
+    (@traced $map:expr, |$($x:ident),+| $body:expr) => {
+        if const { is_arithmetic($map) } {
+            Some(|arguments| {
+                let &[$($x),+, ..] = arguments else { unreachable!("a map has its operands") };
+                $body
+            })
+        } else {
+            None
+        }
+    };
     ($($function:ident: |$($x:ident),+| $value:expr $(, $input:literal: |$($g:ident),+| $gradient:expr)*;)*) => {
         /// The loop of a function from floats to floats, if `dtype` is `f32` or `f64`.
         #[inline]
@@ -69,7 +80,23 @@ macro_rules! formulas {
                 _ => None,
             }
         }
+
+        /// A function from floats to floats for a compiled loop, if it is only arithmetic.
+        pub(super) fn traced(map: Map) -> Option<for<'a> fn(&[Traced<'a>]) -> Traced<'a>> {
+            match map {
+                $(Map::Value(Function::$function) => formulas!(@traced Map::Value(Function::$function), |$($x),+| $value),
+                $(Map::Gradient(Function::$function, $input) => formulas!(@traced Map::Gradient(Function::$function, $input), |$($g),+| $gradient),)*)*
+                _ => None,
+            }
+        }
     };
+}
+
+/// Whether a formula calls no function that [`Traced`] lacks.
+const fn is_arithmetic(map: Map) -> bool {
+    use Function::{Digamma, Erfinv, Rem};
+    !doubles::calls(map)
+        && !matches!(map, Map::Value(Rem) | Map::Gradient(Rem | Erfinv | Digamma, _))
 }
 
 formulas! {

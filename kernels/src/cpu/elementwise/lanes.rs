@@ -25,7 +25,10 @@ macro_rules! lanes {
         /// The elementary functions and comparisons of [`Lanes`].
         pub(super) trait Elementary: Copy {
             type Mask: Copy + BitAnd<Output = Self::Mask> + BitOr<Output = Self::Mask> + Not<Output = Self::Mask>;
-            $(fn $name(self $(, $y: Self)?) -> Self;)*
+            $(fn $name(self $(, $y: Self)?) -> Self {
+                $(let _ = $y;)?
+                unreachable!("only a tape lacks a function, and no formula with it is traced")
+            })*
             $(fn $test(self $(, $b: Self)?) -> Self::Mask;)*
         }
 

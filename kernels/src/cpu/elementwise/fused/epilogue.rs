@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::OnceLock;
 
 use super::fold::Totals;
-use super::plan::{Place, Plan};
+use super::plan::{Geometry, Place, Plan};
 use super::tile::Workspace;
 use super::{TILE, Tile};
 use crate::cpu::Cpu;
@@ -30,7 +30,8 @@ impl<'a, T: Element> BlockEpilogue<'a, T> {
         program.check(&Vec::from_iter([(T::DTYPE, result.len())].into_iter().chain(others)))?;
         let is_elementwise = program.instructions.iter().all(|step| step.extent == Extent::Element);
         ensure!(is_elementwise, Argument, "an epilogue cannot reduce");
-        let plan = Plan::new(cpu, program, Some(T::DTYPE), targets, TILE)?;
+        let geometry = Geometry { capacity: TILE, width: TILE, line: None, prefetches: false };
+        let plan = Plan::new(cpu, program, Some(T::DTYPE), targets, geometry)?;
         let (origin, len) = (result.as_ptr().addr(), result.len());
         let alike =
             plan.places.iter().filter(|place| place.dtype == T::DTYPE && !place.base.is_null());
@@ -66,7 +67,8 @@ impl<'a, T: Element> BlockEpilogue<'a, T> {
         for row in (0..rows).step_by(at_once) {
             // Short runs a pitch apart defeat the processor's own prefetching.
             for ahead in (if row == 0 { 0 } else { row + at_once })..rows.min(row + 2 * at_once) {
-                for &(start, size) in self.plan.streams.iter().filter(|_| rows > 1) {
+                for &(start, dtype) in self.plan.streams.iter().filter(|_| rows > 1) {
+                    let size = dtype.size();
                     prefetch_run(start.wrapping_add((first + ahead * pitch) * size), width * size);
                 }
             }

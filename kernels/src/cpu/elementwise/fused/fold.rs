@@ -10,44 +10,29 @@ use crate::traits::blocks::digits;
 use crate::traits::{MemoryKernel, Over, Program, Reduction, join_parts};
 use crate::{Buffer, DType, Result, with_element};
 
-/// A tile's floats, and for a sum of products their other factors.
+/// Floats to reduce.
 #[derive(Clone, Copy)]
 pub struct Terms {
     pub start: *const u8,
-    pub factors: Option<*const u8>,
+    pub len: usize,
     pub dtype: DType,
-}
-
-impl Terms {
-    /// # Safety
-    /// There must be so many, of this type, and nothing may write them meanwhile.
-    unsafe fn slices<'a, T>(self, len: usize) -> (&'a [T], Option<&'a [T]>) {
-        // SAFETY: the caller's promise.
-        let slice = |start: *const u8| unsafe { from_raw_parts(start.cast(), len) };
-        (slice(self.start), self.factors.map(slice))
-    }
 }
 
 /// Reduces each row of a tile.
 ///
 /// # Safety
-/// `terms` must have these rows, and `out` room for a result of each, elsewhere.
-pub unsafe fn rows(op: Reduction, terms: Terms, [rows, width]: [usize; 2], out: *mut u8) {
-    with_element!(terms.dtype, T => {
+/// The terms must be readable, and `out` must have room for a result of each row, elsewhere.
+pub unsafe fn rows(op: Reduction, Terms { start, len, dtype }: Terms, width: usize, out: *mut u8) {
+    with_element!(dtype, T => {
         // SAFETY: the caller's promise.
-        let (terms, out) = unsafe { (terms.slices::<T>(rows * width), from_raw_parts_mut(out.cast(), rows)) };
+        let (terms, out) = unsafe { (from_raw_parts(start.cast::<T>(), len), from_raw_parts_mut(out.cast(), len / width)) };
         reduce_rows(op, terms, width, out);
     }; F32 f32, F64 f64)
 }
 
-fn reduce_rows<T: Fold>(
-    op: Reduction,
-    (terms, factors): (&[T], Option<&[T]>),
-    width: usize,
-    out: &mut [T],
-) {
+fn reduce_rows<T: Fold>(op: Reduction, terms: &[T], width: usize, out: &mut [T]) {
     if width <= LONGEST_LINE {
-        T::lines(op, terms, factors, width, out);
+        T::lines(op, terms, width, out);
         if op != Reduction::Mean {
             return;
         }
@@ -56,10 +41,8 @@ fn reduce_rows<T: Fold>(
             return out.iter_mut().for_each(|sum| *sum = *sum / T::of(width as f64));
         }
     }
-    for (row, out) in out.iter_mut().enumerate() {
-        let line =
-            |all| <[T]>::get(all, row * width..(row + 1) * width).expect("it has these rows");
-        *out = T::of(whole(op, line(terms), factors.map(line), width));
+    for (line, out) in terms.chunks_exact(width).zip(out) {
+        *out = T::of(whole(op, line, width));
     }
 }
 
@@ -114,30 +97,31 @@ impl Totals {
         Ok(Self { totals, counts: blocks.counts, tile_rows: blocks.tile[0] })
     }
 
-    /// Takes a tile's terms into an instruction's total. `slot` keeps what its block has so far.
+    /// Takes a tile's terms into an instruction's total. `slot` keeps what its block has so far. A compiled
+    /// loop gives the sums of its rows as the terms, or none if it has added them to the columns' sums itself.
     ///
     /// # Safety
-    /// The tile must be one of these blocks', and `terms` its floats. The slot must have room for a
+    /// The tile must be one of these blocks', and the terms readable. The slot must have room for a
     /// whole tile, and be the same for all of the block's. Nothing else may work on that block.
     pub(super) unsafe fn add(&self, instruction: usize, terms: Terms, tile: &Tile, slot: *mut u8) {
         let total = self.totals.iter().find(|total| total.instruction == instruction);
-        let (total, len) = (total.expect("it is a total"), tile.rows * tile.width);
+        let total = total.expect("it is a total");
         let (op, place) = (total.op, || digits(tile.block, self.counts));
         with_element!(terms.dtype, T => {
             // SAFETY: the caller's promise.
             unsafe {
-                let ((terms, factors), parts) = (terms.slices::<T>(len), total.start.cast::<T>());
+                let (terms, parts) = (from_raw_parts(terms.start.cast::<T>(), terms.len), total.start.cast::<T>());
                 if total.over == Over::Column {
                     let sums = from_raw_parts_mut(slot.cast::<T>(), self.tile_rows * tile.width);
                     let out = tile.ends[0].then(place).map(|[group, down, _]| {
                         let first = (group * self.counts[1] + down) * tile.pitch + tile.start % tile.pitch;
                         from_raw_parts_mut(parts.add(first), tile.width)
                     });
-                    return total.add_columns(terms, sums, tile.begins[0], out);
+                    return total.add_columns(terms, sums, tile.begins[0] && !terms.is_empty(), out);
                 }
                 // Rows that make a total are so long that a tile has one.
                 let (so_far, by_row) = (slot.cast::<f64>(), usize::from(total.over == Over::Row));
-                let value = whole(op, terms, factors, total.terms);
+                let value = whole(op, terms, total.terms);
                 so_far.write(if tile.begins[by_row] { value } else { join(op, so_far.read(), value) });
                 if tile.ends[by_row] {
                     let part = [tile.block, tile.row * self.counts[2] + place()[2]][by_row];

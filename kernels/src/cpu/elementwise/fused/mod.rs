@@ -1,19 +1,21 @@
 //! Fused programs on the CPU.
 //!
-//! A program runs over tiles that fit the first-level cache, one step at a time, with the loops of the
-//! separate kernels. So nothing is compiled at run time, and each element gets the same bits. A task
-//! is a *block* of rows and columns, whose sizes depend on the program's alone.
+//! A program runs over tiles that fit the first-level cache, in a few passes. Neighbouring steps of
+//! arithmetic are one [compiled](jit) loop, and any other step has the loop of its separate kernel. A
+//! task is a *block* of rows and columns, whose sizes depend on the program's alone.
 
 mod epilogue;
 mod fold;
+mod jit;
 mod lines;
 mod plan;
 mod tile;
 
 pub(in crate::cpu) use epilogue::BlockEpilogue;
+pub(super) use jit::Traced;
 
 use self::fold::Totals;
-use self::plan::Plan;
+use self::plan::{Geometry, Plan};
 use self::tile::Workspace;
 use super::run::GROUP;
 use crate::cpu::Cpu;
@@ -34,8 +36,8 @@ impl FusionKernel for Cpu {
         targets: &mut [ViewMut<'_>],
     ) -> Result<Vec<Buffer>> {
         program.check_targets(targets)?;
-        let blocks = Blocks::new(program, program.grid_or_runs(targets));
-        let plan = Plan::new(self, program, None, targets, blocks.tile[0] * blocks.tile[1])?;
+        let blocks = Blocks::new(program, targets);
+        let plan = Plan::new(self, program, None, targets, blocks.geometry)?;
         let totals = Totals::new(self, program, &blocks)?;
         let (count, per_task) = (blocks.counts.iter().product::<usize>(), blocks.per_task());
         parallel::try_for_each(count.div_ceil(per_task), |task| {
@@ -83,25 +85,38 @@ struct Blocks {
     size: [usize; 2],
     /// The groups, and the blocks down and across one.
     counts: [usize; 3],
-    /// Whether its tensors are unlikely to be in a core's own caches.
-    is_large: bool,
+    geometry: Geometry,
 }
 
 impl Blocks {
-    fn new(program: &Program<'_>, grid: Grid) -> Self {
-        let Grid { columns, group } = grid;
+    fn new(program: &Program<'_>, targets: &[ViewMut<'_>]) -> Self {
+        let grid @ Grid { columns, group } = program.grid_or_runs(targets);
         let has_columns = program.totals().any(|(.., over)| over == Over::Column);
         let is_cut = columns > TILE && !program.has_rows();
-        let tile = if is_cut { [1, TILE] } else { [rows_in_tile(columns).min(group), columns] };
+        // Where it can, a compiled loop takes the shortest runs as its rows, so that none is gathered.
+        let fits = |&run: &usize| run <= TILE && columns.is_multiple_of(run) && is_long(run);
+        let runs = program.runs(targets).into_iter().filter(|_| !program.has_rows());
+        let line = runs.filter(fits).min().unwrap_or(columns);
+        let tile = match is_cut {
+            true => [1, if line < columns { TILE - TILE % line } else { TILE }],
+            false => [rows_in_tile(columns).min(group), columns],
+        };
         let width = match (is_cut, has_columns) {
             (false, _) => columns,
-            (true, true) => TILE,
-            (true, false) => columns.min(GRAIN),
+            (true, true) => tile[1],
+            (true, false) => columns.min(GRAIN - GRAIN % tile[1]),
         };
         let least = if has_columns { DEPTH.min(group.div_ceil(4)) } else { 1 };
         let rows = (GRAIN / width).max(least).next_multiple_of(tile[0]).min(group);
         let counts = [program.len / columns / group, group.div_ceil(rows), columns.div_ceil(width)];
-        Self { grid, tile, size: [rows, width], counts, is_large: program.len >= 4 * GRAIN }
+        let geometry = Geometry {
+            capacity: tile[0] * tile[1],
+            width: tile[1],
+            line: is_long(line).then_some(line),
+            // Smaller tensors are likely to be in a core's own caches.
+            prefetches: program.len >= 4 * GRAIN,
+        };
+        Self { grid, tile, size: [rows, width], counts, geometry }
     }
 
     fn per_task(&self) -> usize {
@@ -114,7 +129,6 @@ impl Blocks {
         let (top, left) = (which * group + down * self.size[0], across * self.size[1]);
         let bottom = (top + self.size[0]).min((which + 1) * group);
         let right = columns.min(left + self.size[1]);
-        let is_large = self.is_large;
         for row in (top..bottom).step_by(self.tile[0]) {
             for column in (left..right).step_by(self.tile[1]) {
                 let (rows, width) =
@@ -125,7 +139,7 @@ impl Blocks {
                     rows,
                     width,
                     pitch: columns,
-                    next: is_large.then_some(if is_last_across {
+                    next: self.geometry.prefetches.then_some(if is_last_across {
                         (row + rows) * columns + left
                     } else {
                         row * columns + column + width
@@ -138,6 +152,11 @@ impl Blocks {
             }
         }
     }
+}
+
+/// Whether a compiled loop fills most lanes on rows of this length.
+fn is_long(len: usize) -> bool {
+    len.is_multiple_of(8) || len >= 20
 }
 
 /// As many as fit, or a few more or fewer if that makes whole groups, which need no copying.

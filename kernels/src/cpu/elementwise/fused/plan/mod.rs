@@ -1,14 +1,16 @@
-//! A program as the tile loop needs it: each step's loop, and its slot in the workspace.
+//! A program as the tile loop needs it: its passes over a tile, and each step's slot in the workspace.
 
-mod merge;
+mod place;
+mod schedule;
+mod segment;
 
 use smallvec::SmallVec;
 
-use self::merge::merge;
+pub use self::place::Place;
+pub use self::segment::{Role, Segment};
 use super::super::Kernel;
-use super::super::cursor::{Path, Source};
-use super::super::driver::StridedInput;
 use super::super::run::{GROUP, Loop};
+use super::jit;
 use crate::cpu::Cpu;
 use crate::cpu::cache::LINE_BYTES;
 use crate::traits::{Extent, Instruction, MAX_OPERANDS, Opcode, Program};
@@ -19,215 +21,282 @@ const SKEW: usize = 5 * LINE_BYTES;
 
 pub struct Plan {
     pub actions: Vec<Action>,
+    pub passes: Vec<Pass>,
     /// The inputs, and then the targets.
     pub places: Vec<Place>,
     pub first_target: usize,
-    /// The places that are one run of all positions: each one's start, and the bytes of an element.
-    pub streams: Vec<(*const u8, usize)>,
-    /// The loops over a whole tile.
-    pub passes: usize,
-    /// The elements that a slot has room for, and the bytes of all slots.
-    pub capacity: usize,
+    /// The places that are one run of all positions: each one's start and type.
+    pub streams: Vec<(*const u8, DType)>,
+    /// The steps that loop over a whole tile and prefetch those, which is left to compiled loops if there are any.
+    pub prefetchers: usize,
+    pub geometry: Geometry,
+    /// The bytes of all slots, which follow the compiled loops' frame.
     pub bytes: usize,
 }
 
 // SAFETY: tasks share it to read the inputs, and each writes only its own positions of the targets.
 unsafe impl Sync for Plan {}
 
+/// What all tiles have in common.
+#[derive(Clone, Copy)]
+pub struct Geometry {
+    /// The most elements in one, and in one of its rows.
+    pub capacity: usize,
+    pub width: usize,
+    /// The length of the rows that compiled loops take, if they are long enough for that. It is the
+    /// program's own if a step has a value for each row.
+    pub line: Option<usize>,
+    /// Whether tiles say which comes next.
+    pub prefetches: bool,
+}
+
+pub enum Pass {
+    Step(usize),
+    Compiled(Segment),
+}
+
 pub struct Action {
     pub instruction: Instruction,
-    /// The steps that it reads. [`merge`] changes these and the loop.
+    /// The steps that it reads.
     pub operands: SmallVec<[usize; MAX_OPERANDS]>,
     /// A map's loop, and whether that [takes slices](Kernel::takes_slices).
     pub body: Option<(Loop, bool)>,
+    /// When it [runs](schedule).
+    stage: usize,
+    /// Whether it is stored, or another pass reads it.
+    has_memory: bool,
     /// Where its values go in the workspace, in bytes.
     pub slot: usize,
     /// Whether what reads it accepts one group that stands for equal values.
     pub may_repeat: bool,
+    /// Whether only compiled loops read it, which take rows of any length and at any distance.
+    pub may_be_rows: bool,
+    /// Whether it is an input of which they read one value for each row.
+    pub is_splat: bool,
     /// Whether it may be used where it lies in an input or a target.
     pub in_place: bool,
     /// The place of the target that stores it.
     pub store: Option<usize>,
 }
 
-/// Where the elements of an input or a target are.
-pub struct Place {
-    pub base: *const u8,
-    pub dtype: DType,
-    /// Where its one run starts, unless it is strided.
-    offset: usize,
-    strided: Option<Box<StridedInput>>,
-}
-
-impl Place {
-    fn new(base: *const u8, dtype: DType, layout: &Layout) -> Self {
-        let strided =
-            || Box::new(StridedInput { layout: Layout::coalesce([layout])[0], copy: None });
-        Self {
-            base,
-            dtype,
-            offset: layout.offset(),
-            strided: (!layout.is_contiguous()).then(strided),
-        }
-    }
-
-    #[inline(always)]
-    pub fn source(&self) -> Source<'_> {
-        let path = match &self.strided {
-            Some(strided) => Path::Strided(&strided.layout),
-            None => Path::Linear(self.offset, 1),
-        };
-        Source { base: self.base, dtype: self.dtype, path }
-    }
-
-    /// The address of its first element, if they are one run.
-    #[inline(always)]
-    pub fn run(&self) -> Option<*const u8> {
-        self.strided.is_none().then(|| self.base.wrapping_add(self.offset * self.dtype.size()))
-    }
-
-    /// The length of a run that it repeats, as a bias does, and the positions that do so together.
-    #[inline(always)]
-    pub fn period(&self) -> Option<[usize; 2]> {
-        let layout = &self.strided.as_ref()?.layout;
-        match (&**layout.sizes(), layout.strides()) {
-            ([.., repeats, run], [.., 0, _]) => Some([*run, run * repeats]),
-            ([len], [0]) => Some([1, *len]),
-            _ => None,
-        }
-    }
-}
-
 impl Plan {
-    /// For a checked program, and tiles of up to `capacity` elements. With `result`, that is the type
-    /// of a first target, one run whose address each workspace is told.
+    /// For a checked program. With `result`, that is the type of a first target, one run whose address
+    /// each workspace is told.
     pub fn new(
         cpu: &Cpu,
         program: &Program<'_>,
         result: Option<DType>,
         targets: &mut [ViewMut<'_>],
-        capacity: usize,
+        geometry: Geometry,
     ) -> Result<Self> {
         let mut places = Vec::with_capacity(program.inputs.len() + program.stores.len());
+        let mut streams = Vec::new();
+        let mut add = |place: Place, len: usize| {
+            streams
+                .extend(place.run().filter(|_| len == program.len).map(|run| (run, place.dtype)));
+            places.push(place);
+        };
         for &view in program.inputs {
-            let (layout, mut buffer) = (view.layout(), view.buffer());
-            let strided = (!layout.is_contiguous())
-                .then(|| StridedInput::new(cpu, view, &layout.densified()));
-            let strided = strided.transpose()?;
-            buffer = strided.as_ref().and_then(|strided| strided.copy.as_ref()).unwrap_or(buffer);
-            let base = buffer.host_bytes()?.as_ptr();
-            places.push(Place { base, dtype: view.dtype(), offset: layout.offset(), strided });
+            add(Place::of_input(cpu, view)?, view.layout().len());
         }
-        places.extend(result.map(|dtype| Place::new(std::ptr::null(), dtype, &Layout::SCALAR)));
+        if let Some(dtype) = result {
+            add(Place::new(std::ptr::null(), dtype, &Layout::SCALAR), 0);
+        }
         for ViewMut { buffer, layout } in &mut *targets {
             // SAFETY: a target gets values of its own type, which a loop or a copy has made.
             let base = unsafe { buffer.raw_bytes_mut() }?.as_mut_ptr();
-            places.push(Place::new(base, buffer.dtype(), layout));
+            add(Place::new(base, buffer.dtype(), layout), layout.len());
         }
-        let lens = program.inputs.iter().map(|view| view.layout().len());
-        let lens =
-            lens.chain(result.map(|_| 0)).chain(targets.iter().map(|target| target.layout.len()));
-        let whole = places.iter().zip(lens).filter(|(_, len)| *len == program.len);
-        let streams =
-            whole.filter_map(|(place, _)| Some((place.run()?, place.dtype.size()))).collect();
-        let (actions, first_target) = (Vec::new(), program.inputs.len());
-        let mut plan =
-            Self { actions, places, first_target, streams, passes: 0, capacity, bytes: 0 };
-        plan.add_actions(program);
-        let last_uses = plan.find_last_uses(program);
-        let size = capacity.next_multiple_of(GROUP) * program.float.size();
-        plan.share_slots(&last_uses, size.next_multiple_of(LINE_BYTES) + SKEW);
+        let (actions, passes, first_target) = (Vec::new(), Vec::new(), program.inputs.len());
+        let mut plan = Self {
+            actions,
+            passes,
+            places,
+            first_target,
+            streams,
+            prefetchers: 0,
+            geometry,
+            bytes: 0,
+        };
+        if !jit::is_available() || plan.arrange(program, true).is_none() {
+            plan.arrange(program, false);
+        }
         Ok(plan)
     }
 
-    fn add_actions(&mut self, program: &Program<'_>) {
-        for (index, &instruction) in program.instructions.iter().enumerate() {
-            let operands = SmallVec::from_slice(instruction.step.operands());
-            let body = if let (Opcode::Map(map, _), Some(&last)) =
-                (instruction.step, operands.last())
-            {
-                let Instruction { dtype, .. } = program.instructions[last];
-                let Kernel { body, takes_slices, .. } = Kernel::find(map, dtype, instruction.dtype);
-                Some((body, takes_slices))
-            } else {
-                None
-            };
-            let store = program.stores.iter().position(|&store| store == index);
-            let (may_repeat, store) =
-                (store.is_none(), store.map(|target| self.first_target + target));
-            self.actions.push(Action {
-                instruction,
-                operands,
-                body,
-                slot: 0,
-                may_repeat,
-                in_place: true,
-                store,
-            });
+    /// Fails only if a loop cannot be compiled.
+    fn arrange(&mut self, program: &Program<'_>, compiles: bool) -> Option<()> {
+        self.actions =
+            Vec::from_iter((0..program.instructions.len()).map(|step| Action::new(program, step)));
+        if compiles {
+            schedule::schedule(&mut self.actions, self.geometry);
         }
-        merge(&mut self.actions);
-        let is_pass = |action: &&Action| {
-            action.body.is_some() && action.instruction.extent == Extent::Element
-        };
-        self.passes = self.actions.iter().filter(is_pass).count();
-    }
-
-    /// Finds the last step that reads each, and what its readers allow it.
-    fn find_last_uses(&mut self, program: &Program<'_>) -> Vec<usize> {
-        let mut last_uses = Vec::from_iter(0..self.actions.len());
-        for index in 0..self.actions.len() {
-            let takes_groups = matches!(self.actions[index].body, Some((_, false)));
-            for operand in self.actions[index].operands.clone() {
-                last_uses[operand] = index;
-                self.actions[operand].may_repeat &= takes_groups;
+        let (mut order, mut times) =
+            (Vec::<SmallVec<[usize; 8]>>::new(), vec![0; self.actions.len()]);
+        for stage in 0..=self.actions.iter().map(|action| action.stage).max().unwrap_or(0) {
+            let first = order.len();
+            for (step, action) in
+                self.actions.iter().enumerate().filter(|(_, action)| action.stage == stage)
+            {
+                if !action.is_compiled() || order.len() == first {
+                    order.push(SmallVec::new());
+                }
+                times[step] = order.len() - 1;
+                order[times[step]].push(step);
             }
         }
-        // What a target held must be copied if it is read after that is written, or by a loop that
-        // cannot work in place while it is written.
+        let last_uses = self.find_last_uses(program, &times);
+        self.add_passes(&order)?;
+        let size = self.geometry.capacity.next_multiple_of(GROUP) * program.float.size();
+        self.share_slots(&order, &last_uses, size.next_multiple_of(LINE_BYTES) + SKEW);
+        Some(())
+    }
+
+    /// Finds the last pass that reads each step, and what its readers allow it.
+    fn find_last_uses(&mut self, program: &Program<'_>, times: &[usize]) -> Vec<usize> {
+        let mut last_uses = times.to_vec();
+        for index in (0..self.actions.len()).rev() {
+            let Action { instruction, body, has_memory, .. } = self.actions[index];
+            if matches!(instruction.step, Opcode::Broadcast(_)) && !has_memory {
+                continue;
+            }
+            let is_compiled = self.actions[index].is_compiled();
+            for operand in self.actions[index].operands.clone() {
+                let action = &mut self.actions[operand];
+                let is_constant = matches!(action.instruction.step, Opcode::Constant(_));
+                last_uses[operand] = last_uses[operand].max(times[index]);
+                action.has_memory |= times[operand] != times[index];
+                action.may_be_rows &= is_compiled;
+                action.may_repeat &=
+                    if is_compiled { is_constant } else { matches!(body, Some((_, false))) };
+            }
+        }
         for (index, instruction) in program.instructions.iter().enumerate() {
-            if let Opcode::Target(target) = instruction.step {
-                let store = program.stores[target];
-                if last_uses[index] > store && store != index {
-                    self.actions[index].in_place = false;
-                } else if last_uses[index] == store
-                    && matches!(self.actions[store].body, Some((_, true)))
-                {
-                    self.actions[store].in_place = false;
+            match instruction.step {
+                Opcode::Input(input) => {
+                    let action = &mut self.actions[index];
+                    action.is_splat = action.may_be_rows
+                        && instruction.extent == Extent::Element
+                        && self.places[input].is_constant_along(self.geometry.line);
                 }
+                // What a target held must be copied if it is read after that is written, or by a loop
+                // that cannot work in place while it is written.
+                Opcode::Target(target) => {
+                    let store = program.stores[target];
+                    let writer = &self.actions[store];
+                    let takes_slices =
+                        matches!(writer.body, Some((_, true))) && !writer.is_compiled();
+                    if last_uses[index] > times[store] && store != index {
+                        self.actions[index].in_place = false;
+                    } else if last_uses[index] == times[store] && takes_slices {
+                        self.actions[store].in_place = false;
+                    }
+                }
+                _ => {}
             }
         }
         last_uses
     }
 
+    fn add_passes(&mut self, order: &[SmallVec<[usize; 8]>]) -> Option<()> {
+        let over_elements = |is_compiled: bool| {
+            let firsts = order.iter().map(|steps| &self.actions[steps[0]]);
+            let loops = firsts.filter(|first| first.is_compiled() || first.body.is_some());
+            loops.filter(|first| first.is_compiled() == is_compiled && !first.reads_rows()).count()
+        };
+        let (segments, mut done) = (over_elements(true), 0);
+        self.prefetchers = if segments == 0 { over_elements(false) } else { 0 };
+        let streams = if self.geometry.prefetches { self.streams.len() } else { 0 };
+        self.passes.clear();
+        for steps in order {
+            let first = &self.actions[steps[0]];
+            if first.is_compiled() {
+                let before = done;
+                done += usize::from(!first.reads_rows());
+                let [start, end] =
+                    [before, done].map(|done| (done * streams).div_ceil(segments.max(1)));
+                let segment = Segment::new(&self.actions, steps, self.geometry.width, start..end)?;
+                self.passes.push(Pass::Compiled(segment));
+            } else if first.needs_pass() {
+                self.passes.push(Pass::Step(steps[0]));
+            }
+        }
+        Some(())
+    }
+
     /// Gives each step a slot, which is free again after its last use unless it outlasts a tile.
-    fn share_slots(&mut self, last_uses: &[usize], size: usize) {
+    fn share_slots(&mut self, order: &[SmallVec<[usize; 8]>], last_uses: &[usize], size: usize) {
+        let frames = self.passes.iter().map(|pass| match pass {
+            Pass::Compiled(segment) => segment.code.frame_bytes,
+            Pass::Step(_) => 0,
+        });
+        self.bytes = frames.max().unwrap_or(0).next_multiple_of(LINE_BYTES);
         let (mut free, mut taken) = (Vec::new(), Vec::<usize>::new());
-        for index in 0..self.actions.len() {
-            let Action { instruction, body, may_repeat, .. } = self.actions[index];
-            let lasts = match instruction.step {
-                Opcode::Map(..) if body.is_none() => continue,
-                Opcode::Input(input) => self.places[input].period().is_some(),
-                Opcode::Constant(_) => true,
-                _ => instruction.extent == Extent::Total,
-            };
-            // A map may write over another's result. Anything else may be a group that repeats.
-            let is_result = |operand: &usize| self.actions[*operand].body.is_some();
+        for (time, steps) in order.iter().enumerate() {
+            // A map's own loop may write over another's result. Anything else may be a group that repeats.
+            let first = &self.actions[steps[0]];
+            let overwrites = matches!(first.body, Some((_, false))) && !first.is_compiled();
             let is_done = |step: &mut usize| {
-                let is_overwritten = matches!(body, Some((_, false))) && is_result(step);
-                last_uses[*step] < index + usize::from(is_overwritten)
+                last_uses[*step]
+                    < time + usize::from(overwrites && self.actions[*step].body.is_some())
             };
             free.extend(taken.extract_if(.., is_done).map(|step| self.actions[step].slot));
-            let reused = if lasts { None } else { free.pop() };
-            self.actions[index].slot = reused.unwrap_or(self.bytes);
-            let is_one_group = may_repeat && matches!(instruction.step, Opcode::Constant(_));
-            match reused {
-                None if is_one_group => self.bytes += GROUP * size_of::<f64>(),
-                None => self.bytes += size,
-                Some(_) => {}
+            for &index in steps {
+                let action = &mut self.actions[index];
+                let lasts = match action.instruction.step {
+                    Opcode::Map(..) | Opcode::Broadcast(_) if !action.has_memory => continue,
+                    Opcode::Input(input) => self.places[input].period().is_some(),
+                    Opcode::Constant(_) => true,
+                    _ => action.instruction.extent == Extent::Total,
+                };
+                let reused = if lasts { None } else { free.pop() };
+                action.slot = reused.unwrap_or(self.bytes);
+                let is_one_group =
+                    action.may_repeat && matches!(action.instruction.step, Opcode::Constant(_));
+                match reused {
+                    None if is_one_group => self.bytes += GROUP * size_of::<f64>(),
+                    None => self.bytes += size,
+                    Some(_) => {}
+                }
+                taken.extend((!lasts).then_some(index));
             }
-            if !lasts {
-                taken.push(index);
-            }
+        }
+    }
+}
+
+impl Action {
+    fn new(program: &Program<'_>, step: usize) -> Self {
+        let instruction = program.instructions[step];
+        let operands = SmallVec::from_slice(instruction.step.operands());
+        let body = if let (Opcode::Map(map, _), Some(&last)) = (instruction.step, operands.last()) {
+            let Instruction { dtype, .. } = program.instructions[last];
+            let Kernel { body, takes_slices, .. } = Kernel::find(map, dtype, instruction.dtype);
+            Some((body, takes_slices))
+        } else {
+            None
+        };
+        let store = program.stores.iter().position(|&store| store == step);
+        Self {
+            instruction,
+            operands,
+            body,
+            stage: 0,
+            has_memory: store.is_some(),
+            slot: 0,
+            may_repeat: store.is_none(),
+            may_be_rows: store.is_none() || body.is_some(),
+            is_splat: false,
+            in_place: true,
+            store: store.map(|target| program.inputs.len() + target),
+        }
+    }
+
+    /// Whether it has work to do for each tile, outside a compiled loop.
+    fn needs_pass(&self) -> bool {
+        match self.instruction.step {
+            Opcode::Constant(_) => self.store.is_some(),
+            Opcode::Map(..) | Opcode::Broadcast(_) => self.has_memory,
+            _ => true,
         }
     }
 }
