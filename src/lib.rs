@@ -110,8 +110,8 @@ pub use tensure_kernels::cpu::Cpu;
 pub use tensure_kernels::opencl::OpenCl;
 pub use tensure_kernels::traits::Precision;
 pub use tensure_kernels::{
-    Complex, Complex32, Complex64, DType, Device, Differentiable, Element, Float, Integer, Number,
-    Real, bf16, f16,
+    Complex, Complex32, Complex64, DType, Device, Differentiable, Element, Float, Integer, Launch,
+    Number, Real, bf16, f16,
 };
 /// Makes both forms of a layer's method, or of any function, from the one that returns a [`Result`].
 ///

@@ -89,3 +89,38 @@ fn a_profile_hides_no_error_and_outlives_a_panic<D: Device>(dev: &D) {
     let (_, report) = profile(dev, || logits.exp());
     assert_eq!(report.costs().len(), 1);
 }
+
+#[test]
+fn the_cpu_has_no_launches_or_waits() {
+    let dev = Cpu::default();
+    let (_, report) = profile(&dev, || dev.tensor([1f32, 2.]).exp().to_vec());
+    assert_eq!((report.launches(), report.waits(), report.uploaded_bytes()), (&[][..], 0, 0));
+    assert!(!report.to_string().contains("launches"), "{report}");
+}
+
+#[test]
+#[cfg(feature = "opencl")]
+fn launches_copies_and_waits_are_counted() {
+    for dev in common::both_families() {
+        let (inner, report) = profile(&dev, || {
+            let x: Square<_> = dev.tensor_from_vec(vec![1.; 256 * 256], Default::default()).trace();
+            let y = x.tanh();
+            let (_, inner) = profile(&dev, || x.cos().to_vec());
+            drop(y.clone().backward_with(&y.detach()));
+            x.detach().slice(s![..128, ..]).softmax(Axis::<1>).to_vec();
+            dev.synchronize().unwrap();
+            inner
+        });
+        let launches = report.launches().iter();
+        let seen = Vec::from_iter(launches.map(|run| (run.operation, run.is_backward, run.bytes)));
+        assert_eq!(
+            seen,
+            [("tanh", false, 2 * BYTES), ("tanh", true, 3 * BYTES), ("softmax", false, BYTES)]
+        );
+        assert!(report.launches().iter().all(|run| (2..=256).contains(&run.work_groups)));
+        let copies = (report.uploaded_bytes(), report.downloaded_bytes(), report.waits());
+        assert_eq!(copies, (BYTES, BYTES / 2, 2));
+        assert_eq!((inner.launches().len(), inner.waits()), (1, 1));
+        assert!(report.to_string().contains("work-groups"), "{report}");
+    }
+}

@@ -9,6 +9,7 @@
 #[macro_use]
 mod error;
 
+mod activity;
 mod buffer;
 pub mod cpu;
 mod device;
@@ -26,6 +27,7 @@ mod text;
 pub mod traits;
 mod usage;
 
+pub use activity::{Activity, Launch};
 pub use buffer::{Buffer, View, ViewMut};
 pub use device::{AnyDevice, Backend, Device};
 pub use distinct::Distinct;

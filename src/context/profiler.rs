@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tensure_kernels::{AnyDevice, Usage, interned};
+use tensure_kernels::{Activity, AnyDevice, Usage, interned};
 
 use super::current;
 
@@ -36,6 +36,10 @@ pub(crate) struct Profiler {
     /// The clock and the bytes taken when the last charge was made.
     charged: (Instant, u64),
     started: (Instant, Usage),
+    /// How many of the thread's launches have been charged.
+    launches: usize,
+    /// The record of a profile around this one, which goes on afterwards.
+    outer: Option<Activity>,
 }
 
 impl Profiler {
@@ -44,14 +48,18 @@ impl Profiler {
         let started @ (now, usage) = (Instant::now(), Usage::of_this_thread());
         Usage::set_peak(usage.held);
         let charged = (now, usage.taken);
-        Self { device, costs: Vec::new(), running: Vec::new(), is_opaque: false, charged, started }
+        let (costs, running, is_opaque, launches) = Default::default();
+        let outer = Activity::replace(Some(Activity::default()));
+        Self { device, costs, running, is_opaque, charged, started, launches, outer }
     }
 
-    /// The costs, the time since the start, and the most memory in use above the start's.
-    pub fn finish(&mut self) -> (Vec<OperationCost>, Duration, u64) {
+    /// The costs, the time since the start, the most memory in use above the start's, and the
+    /// commands to devices.
+    pub fn finish(&mut self) -> (Vec<OperationCost>, Duration, u64, Activity) {
         self.charge();
         let peak = Usage::of_this_thread().peak.abs_diff(self.started.1.held);
-        (std::mem::take(&mut self.costs), self.started.0.elapsed(), peak)
+        let activity = Activity::replace(None).unwrap_or_default();
+        (std::mem::take(&mut self.costs), self.started.0.elapsed(), peak, activity)
     }
 
     /// Charges all that happened since the last charge to the innermost operation.
@@ -63,6 +71,14 @@ impl Profiler {
             self.costs[innermost].bytes += now.1 - self.charged.1;
         }
         self.charged = now;
+        Activity::note(|activity| {
+            if let Some(cost) = self.running.last().map(|&innermost| &self.costs[innermost]) {
+                for launch in activity.launches.iter_mut().skip(self.launches) {
+                    (launch.operation, launch.is_backward) = (cost.operation, cost.is_backward);
+                }
+            }
+            self.launches = activity.launches.len();
+        });
     }
 
     fn enter(&mut self, operation: &'static str, is_backward: bool) -> usize {
@@ -84,9 +100,10 @@ impl Profiler {
     }
 }
 
-/// A profile around this one keeps its own peak.
+/// A profile around this one keeps its own peak and launches.
 impl Drop for Profiler {
     fn drop(&mut self) {
+        Activity::replace(self.outer.take());
         Usage::set_peak(self.started.1.peak.max(Usage::of_this_thread().peak));
     }
 }

@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use tensure_kernels::Device;
+use tensure_kernels::{Activity, Device, Launch};
 
 use crate::context::{OperationCost, Profiler, scope};
 use crate::sorting::sort_by_key;
@@ -42,13 +42,14 @@ pub struct Profile {
     costs: Vec<OperationCost>,
     elapsed: Duration,
     peak_bytes: u64,
+    activity: Activity,
 }
 
 impl Profile {
     fn of(profiler: &mut Profiler) -> Self {
-        let (mut costs, elapsed, peak_bytes) = profiler.finish();
+        let (mut costs, elapsed, peak_bytes, activity) = profiler.finish();
         sort_by_key(&mut costs, |cost| [u64::MAX - cost.time.as_nanos() as u64, 0]);
-        Self { costs, elapsed, peak_bytes }
+        Self { costs, elapsed, peak_bytes, activity }
     }
 
     /// The cost of each operation, the slowest first.
@@ -64,5 +65,28 @@ impl Profile {
     /// The most memory in use at once, above what was in use at the start.
     pub fn peak_bytes(&self) -> u64 {
         self.peak_bytes
+    }
+
+    /// Each kernel that was launched on an OpenCL device, in order. The CPU has no launches.
+    ///
+    /// These and the counts below do not depend on the machine's speed, so a test can hold them.
+    pub fn launches(&self) -> &[Launch] {
+        &self.activity.launches
+    }
+
+    /// The bytes that were copied from the host to an OpenCL device.
+    pub fn uploaded_bytes(&self) -> u64 {
+        self.activity.uploaded_bytes
+    }
+
+    /// The bytes that were copied from an OpenCL device to the host.
+    pub fn downloaded_bytes(&self) -> u64 {
+        self.activity.downloaded_bytes
+    }
+
+    /// How often the body waited for an OpenCL device to empty its queue, as a read or
+    /// `synchronize` does. The profile's own waits are left out.
+    pub fn waits(&self) -> u64 {
+        self.activity.waits
     }
 }

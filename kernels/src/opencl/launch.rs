@@ -44,7 +44,7 @@ use super::fault::{PendingChecks, Provenance};
 use super::program::Function;
 pub(super) use super::program::{Define, Source};
 use super::{KernelFamily, OpenCl};
-use crate::{Buffer, DType, Layout, MAX_RANK, Result, Scalar, View, ViewMut};
+use crate::{Activity, Buffer, DType, Launch, Layout, MAX_RANK, Result, Scalar, View, ViewMut};
 
 impl OpenCl {
     /// The kernel `name` of `source`, built for up to three element types (see `element.cl`).
@@ -128,8 +128,9 @@ impl Kernel<'_> {
         let Self { device, function } = self;
         let (runtime, name) = (device.runtime(), function.name);
         let kernel = lock(&function.kernel);
-        let (checks, written) = Default::default();
-        let mut binder = Binder { launch: self, kernel: &kernel, count: 0, checks, written };
+        let (checks, written, bytes, latest) = Default::default();
+        let mut binder =
+            Binder { launch: self, kernel: &kernel, count: 0, checks, written, bytes, latest };
         arguments.iter().try_for_each(|argument| argument.bind(&mut binder))?;
         let (count, wanted) = (binder.count, function.parameters);
         ensure!(count == wanted, Device, "the kernel {name} takes {wanted} arguments, not {count}");
@@ -139,6 +140,13 @@ impl Kernel<'_> {
         let paced = runtime.attempt("launch it", launch).map_err(|error| {
             crate::Error::new(error.kind(), format_args!("kernel {name}: {error}"))
         })?;
+        Activity::note(|activity| {
+            let groups = global.iter().zip(group).map(|(items, size)| (items / size) as u64);
+            let (work_groups, bytes) = (groups.product(), binder.bytes);
+            let (operation, is_backward) = ("", false);
+            let launch = Launch { kernel: name, operation, is_backward, work_groups, bytes };
+            activity.launches.push(launch);
+        });
         if !binder.checks.is_empty() {
             device.0.faults.watch(&binder.checks);
             binder.written.iter().for_each(|provenance| provenance.take_on(&binder.checks));
@@ -183,6 +191,10 @@ pub(super) struct Binder<'a> {
     /// Those of the launch itself and of its buffers.
     checks: PendingChecks,
     written: SmallVec<[Arc<Provenance>; 4]>,
+    /// The size of the buffers, for a profile.
+    bytes: u64,
+    /// The length and element size of the parameter before this one, if that is a buffer.
+    latest: Option<(usize, usize)>,
 }
 
 impl Binder<'_> {
@@ -191,7 +203,7 @@ impl Binder<'_> {
         let (index, name) = (self.count, self.launch.function.name);
         let size = value.map_or(local, size_of_val);
         let value = value.map_or(ptr::null(), |value| ptr::from_ref(value).cast());
-        self.count += 1;
+        (self.count, self.latest) = (self.count + 1, None);
         // SAFETY: the driver copies `size` bytes of `value`, which has that many, and the kernel is locked.
         unsafe { set_kernel_arg(self.kernel.get(), index as u32, size, value) }.map_err(|code| {
             let action = format!("take {size} bytes as argument {index} of the kernel {name}");
@@ -245,7 +257,10 @@ impl Argument for Buffer {
         if block.provenance.is_written() {
             binder.written.push(block.provenance.clone());
         }
-        binder.memory(block.allocation.as_ref())
+        binder.memory(block.allocation.as_ref())?;
+        binder.bytes += (self.len() * self.dtype().size()) as u64;
+        binder.latest = Some((self.len(), self.dtype().size()));
+        Ok(())
     }
 }
 
@@ -260,6 +275,12 @@ impl Argument for Option<&Buffer> {
 
 impl Argument for Layout {
     fn bind(&self, binder: &mut Binder<'_>) -> Result<()> {
+        // A layout that follows a buffer says how much of it is used.
+        if let Some((len, size)) = binder.latest {
+            let sizes = self.axes().filter(|&(_, stride)| stride != 0).map(|(size, _)| size);
+            binder.bytes -=
+                (len.saturating_sub(sizes.fold(1, usize::saturating_mul)) * size) as u64;
+        }
         let mut fields = [0; 2 + 2 * MAX_RANK];
         (fields[0], fields[1]) = (self.offset() as i64, self.rank() as i64);
         fields[2..][..MAX_RANK].fill(1);

@@ -6,7 +6,7 @@ use super::driver::failure;
 use super::launch::{Argument, Define, Source, stored};
 use crate::cpu::Cpu;
 use crate::traits::{ConcatAlongKernel, MemoryKernel, SliceKernel};
-use crate::{Buffer, DType, Device, Elements, Layout, Result, Scalar, View, ViewMut};
+use crate::{Activity, Buffer, DType, Device, Elements, Layout, Result, Scalar, View, ViewMut};
 
 static REGION: Source = source!("region.cl");
 
@@ -35,6 +35,10 @@ impl MemoryKernel for OpenCl {
             // SAFETY: a buffer of `bool` is put right below, whether or not the read succeeds.
             let bytes = unsafe { host.raw_bytes_mut() }?;
             let outcome = runtime.read(memory, layout.offset() * dtype.size(), bytes);
+            Activity::note(|activity| {
+                activity.downloaded_bytes += bytes.len() as u64;
+                activity.waits += 1;
+            });
             if dtype == DType::Bool {
                 // Device memory that no kernel wrote holds any bytes.
                 bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
@@ -58,6 +62,7 @@ impl MemoryKernel for OpenCl {
     fn finish_queued(&self) -> Result<()> {
         let runtime = self.runtime();
         let finished = runtime.queue.finish();
+        Activity::note(|activity| activity.waits += 1);
         finished.map_err(|error| failure(self.info(), "finish its work", error))?;
         self.0.faults.check(runtime, None)
     }
@@ -90,6 +95,7 @@ impl OpenCl {
     /// Queues a copy of as many bytes as a fresh buffer has.
     pub(super) fn write_bytes(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
         let memory = self.memory_of(buffer)?.allocation.as_ref();
+        Activity::note(|activity| activity.uploaded_bytes += bytes.len() as u64);
         memory.map_or(Ok(()), |memory| self.runtime().write(memory, bytes))
     }
 

@@ -16,7 +16,7 @@ use opencl3::memory::ClMem;
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
 
 use super::driver::{Allocation, lock};
-use crate::{DType, cpu};
+use crate::{Activity, DType, cpu};
 
 /// Some drivers start no work until they are told to.
 const FLUSH_EVERY: usize = 16;
@@ -109,6 +109,7 @@ impl Queue {
             (self.release_uploads() + len <= STAGING).then(|| cpu::Block::new(DType::U8, len));
         let Some(Ok(block)) = staging else {
             drop(Event::new(enqueue(bytes, CL_BLOCKING)?));
+            Activity::note(|activity| activity.waits += 1);
             return Ok(());
         };
         let mut block = Box::new(block);
