@@ -26,6 +26,13 @@ pub fn cases<D: Device>(t: &mut Trial<D>) {
         t.gradients(x.scatter_max(Axis::<1>, &index, &values, true));
         t.gradients(x.scatter_min(Axis::<1>, &index, &values, false));
     });
+    t.case("scatters to few places", |t| {
+        let count = t.size(200, 30_000);
+        let (x, values) = (t.input::<_, f32>((3, 2)), t.input((count, 2)));
+        let index = t.indices((count,), 2);
+        t.gradients(x.index_add(Axis::<0>, &index, &values));
+        t.values(&x.scatter_max(Axis::<0>, &t.indices((count, 2), 2), &values, true));
+    });
     t.case("running products and extremes", |t| {
         let x = t.input::<_, f32>((t.size(3, 200), 9));
         t.gradients(x.cumprod(Axis::<1>));

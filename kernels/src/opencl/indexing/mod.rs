@@ -15,6 +15,9 @@ static SAMPLE: Source = source!("../philox.cl", "sample.cl");
 /// The longest stretch that one item of a CPU driver moves.
 const SHARE: usize = 4096;
 
+/// A block of a scatter's tree has 2^BITS of the level below.
+const BITS: usize = 6;
+
 const BAD_WEIGHT: Fault = Fault("multinomial", "the negative or non-finite weight at position");
 const FEW_WEIGHTS: Fault = Fault("multinomial", "with too few positive weights, sample");
 
@@ -50,7 +53,7 @@ impl IndexKernel for OpenCl {
             &MOVES,
             "gather_stretches",
             &[same_size(source.dtype())],
-            &[Define::Number("JOIN", Join::Write as usize)],
+            &Join::Write.defines(),
         )?;
         let arguments: &[&dyn Argument] = &[
             &[len, width, share, source.layout().sizes()[axis]],
@@ -140,6 +143,12 @@ enum Join {
     Greatest,
 }
 
+impl Join {
+    fn defines(self) -> [Define; 2] {
+        [Define::Number("JOIN", self as usize), Define::Number("BITS", BITS)]
+    }
+}
+
 impl OpenCl {
     fn scatter(
         &self,
@@ -171,7 +180,7 @@ impl OpenCl {
             (index.buffer(), index.layout()),
             (&order, &sorted),
         ];
-        let views: [_; 4] = std::array::from_fn(|i| Lines {
+        let [into, views @ ..]: [_; 4] = std::array::from_fn(|i| Lines {
             buffer: views[i].0,
             starts: firsts[i],
             along: views[i].1.strides()[axis],
@@ -179,14 +188,23 @@ impl OpenCl {
         let (lines, width) = (firsts[0].len(), last_size(&firsts[0]));
         let share = if firsts[2].inner_stride() == 0 && !self.is_gpu_style() { SHARE } else { 1 };
         let types = [if join == Join::Write { same_size(dtype) } else { dtype }];
-        let kernel = self.kernel(
-            &MOVES,
-            "scatter_sorted",
-            &types,
-            &[Define::Number("JOIN", join as usize)],
-        )?;
-        let sizes = [lines, width, share, len, target.layout.sizes()[axis]];
-        let items = lines / width * width.div_ceil(share) * len;
-        kernel.run_tasks(items, &[&sizes, &views, &Fault("scatter, index_add or one_hot", "index")])
+        let kernel = |name| self.kernel(&MOVES, name, &types, &join.defines());
+        let stretches = lines / width * width.div_ceil(share);
+
+        // The bits and the blocks of each level of the tree. A write needs none.
+        let levels = (BITS..usize::BITS as usize).step_by(BITS).map(|bits| (bits, len >> bits));
+        let levels = levels.take_while(|&(_, blocks)| blocks > 0 && join != Join::Write);
+        let totals =
+            self.allocate(dtype, lines * levels.clone().map(|level| level.1).sum::<usize>())?;
+        let shared: [&dyn Argument; _] = [&[lines, width, share, len], &views, &totals];
+        let (mut below, mut start) = (0, 0);
+        for (bits, blocks) in levels {
+            kernel("scatter_totals")?
+                .run_tasks(stretches * blocks, &[&shared, &(bits as i32), &[below, start]])?;
+            (below, start) = (start, start + blocks);
+        }
+        let (size, fault) =
+            (target.layout.sizes()[axis], Fault("scatter, index_add or one_hot", "index"));
+        kernel("scatter_sorted")?.run_tasks(stretches * len, &[&shared, &size, &into, &fault])
     }
 }
