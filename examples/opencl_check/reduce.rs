@@ -37,6 +37,14 @@ pub fn cases<D: Device>(t: &mut Trial<D>) {
     });
     t.case("rows of f32", rows::<f32, D>);
     t.case("rows of bf16", rows::<bf16, D>);
+    t.case("long rows", |t| {
+        // The kernels for CPU drivers cut only far longer rows.
+        for len in [4100, 270_001].into_iter().take(t.size(1, 2)) {
+            let x = t.input::<_, f32>((t.size(1, 2), len));
+            t.gradients(x.log_softmax(Axis::<1>));
+            t.gradients(cross_entropy(&x, &t.indices((t.size(1, 2),), len)));
+        }
+    });
     t.case("recurrent cells", cells);
     t.case("cumsum", |t| {
         t.gradients(t.input::<_, f32>((2, t.size(300, 70_000))).cumsum(Axis::<1>))

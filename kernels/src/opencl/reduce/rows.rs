@@ -1,7 +1,7 @@
 //! Softmax, cross entropy and the norms.
 
 use super::super::OpenCl;
-use super::super::launch::{Argument, Binder, Fault, Local, Source, real};
+use super::super::launch::{Argument, Binder, Define, Fault, Kernel, Local, Source, real};
 use super::VECTOR;
 use crate::traits::{
     CrossEntropy, MemoryKernel, ReduceKernel, ReducePlan, RowNorm, SliceKernel, float_rows,
@@ -79,16 +79,75 @@ impl<'a> Teams<'a> {
         name: &'static str,
         rest: &[&dyn Argument],
     ) -> Result<()> {
-        let Self { device, dtype, rows, len } = self;
-        if rows * len == 0 {
+        if self.rows * self.len == 0 {
             return Ok(());
         }
-        let kernel = device.kernel(source, name, &[dtype], &[])?;
-        let group = kernel.group_size(if device.is_gpu_style() { 256 } else { 1 });
+        self.launch(self.device.kernel(source, name, &[self.dtype], &[])?, 256, rest)
+    }
+
+    /// Launches in groups of up to `most` items.
+    fn launch(self, kernel: Kernel<'_>, most: usize, rest: &[&dyn Argument]) -> Result<()> {
+        let Self { device, dtype, rows, len } = self;
+        let group = kernel.group_size(if device.is_gpu_style() { most } else { 1 });
         let lanes = len.div_ceil(4).next_power_of_two().min(group);
         let teams: &[&dyn Argument] =
             &[&[rows, len], &(lanes as i32), &Local(group * dtype.widened().size())];
         kernel.run_groups(rows.div_ceil(group / lanes), group, &[teams, rest].concat())
+    }
+}
+
+/// Rows for `softmax.cl`, which are cut into pieces if they are too few to fill a device.
+struct Pieces<'a> {
+    /// One for each piece.
+    teams: Teams<'a>,
+    whole: usize,
+    count: usize,
+    /// Two `Real`s for each piece, if rows are cut.
+    partial: Option<Buffer>,
+}
+
+impl<'a> Pieces<'a> {
+    fn uncut(teams: Teams<'a>) -> Self {
+        Self { teams, whole: teams.len, count: 1, partial: None }
+    }
+
+    /// The cut follows the sizes and not the number of cores, and so do the result's bits.
+    fn new(teams: Teams<'a>) -> Result<Self> {
+        let Teams { device, rows, len: whole, .. } = teams;
+        let (workers, least) = if device.is_gpu_style() { (512, 256) } else { (64, 16 << 10) };
+        let wanted = (workers / rows.max(1)).min(whole / least);
+        // Below that, the second launch costs more than it saves.
+        if wanted < 4 || whole < 16 * least || rows == 0 {
+            return Ok(Self::uncut(teams));
+        }
+        let len = whole.div_ceil(wanted).next_multiple_of(64);
+        let count = whole.div_ceil(len);
+        let teams = Teams { rows: rows * count, len, ..teams };
+        Ok(Self { teams, whole, count, partial: Some(teams.allocate_per_row(2)?) })
+    }
+
+    /// For a loss, whose smoothing needs whole rows. It writes the pieces' scales.
+    fn of_loss(teams: Teams<'a>, loss: &CrossEntropy<'_>) -> Result<Self> {
+        let pieces = if loss.smoothing > 0.0 { Self::uncut(teams) } else { Self::new(teams)? };
+        pieces.prepare("scale_pieces", &[&loss.logits]).map(|()| pieces)
+    }
+
+    /// Launches a kernel that fills `partial`, if rows are cut.
+    fn prepare(&self, name: &'static str, rest: &[&dyn Argument]) -> Result<()> {
+        if self.partial.is_some() { self.run(name, rest) } else { Ok(()) }
+    }
+
+    /// Launches a kernel whose parameters start with `PIECES`.
+    fn run(&self, name: &'static str, rest: &[&dyn Argument]) -> Result<()> {
+        let (Teams { device, dtype, rows, len }, split) = (self.teams, self.partial.is_some());
+        if rows * len == 0 {
+            return Ok(());
+        }
+        let kernel = device.kernel(&SOFTMAX, name, &[dtype], &[Define::Flag("SPLIT", split)])?;
+        let pieces: &[&dyn Argument] = &[&[self.whole, self.count], &self.partial.as_ref()];
+        // Short pieces get a small group each, and not a share of a large one.
+        let most = if split && len < 1024 { 64 } else { 256 };
+        self.teams.launch(kernel, most, &[pieces, rest].concat())
     }
 }
 
@@ -102,7 +161,9 @@ fn filled(device: &OpenCl, dtype: DType, len: usize, value: f64) -> Result<Buffe
 pub fn softmax(device: &OpenCl, source: View<'_>, log: bool) -> Result<Buffer> {
     let teams = Teams::new(device, source, source)?;
     let out = teams.allocate()?;
-    teams.run(&SOFTMAX, "softmax_forward", &[&UnitStride::new(device, source)?, &log, &out])?;
+    let (pieces, source) = (Pieces::new(teams)?, UnitStride::new(device, source)?);
+    pieces.prepare("scale_pieces", &[&source])?;
+    pieces.run("softmax_forward", &[&source, &log, &out])?;
     Ok(out)
 }
 
@@ -115,7 +176,9 @@ pub fn softmax_backward(
     let teams = Teams::new(device, result, upstream)?;
     let out = teams.allocate()?;
     let views = [UnitStride::new(device, result)?, UnitStride::new(device, upstream)?];
-    teams.run(&SOFTMAX, "softmax_backward", &[&views, &log, &out])?;
+    let pieces = Pieces::new(teams)?;
+    pieces.prepare("softmax_backward_pieces", &[&views, &log])?;
+    pieces.run("softmax_backward", &[&views, &log, &out])?;
     Ok(out)
 }
 
@@ -138,11 +201,8 @@ pub fn cross_entropy(device: &OpenCl, loss: &CrossEntropy<'_>) -> Result<(Buffer
     let teams = Teams::new(device, loss.logits, loss.logits)?;
     let (dtype, wide) = (teams.dtype, teams.dtype.widened());
     let forward = |outs: [Option<&Buffer>; 2]| {
-        teams.run(
-            &SOFTMAX,
-            "cross_entropy_forward",
-            &[loss, &outs, &Fault("cross_entropy", "label")],
-        )
+        Pieces::of_loss(teams, loss)?
+            .run("cross_entropy_forward", &[loss, &outs, &Fault("cross_entropy", "label")])
     };
     if !loss.averaged {
         let each = device.allocate(dtype, loss.rows)?;
@@ -157,7 +217,7 @@ pub fn cross_entropy(device: &OpenCl, loss: &CrossEntropy<'_>) -> Result<(Buffer
     let sums = device.reduce_planned(&ReducePlan::column_sums(&pairs, 2, wide)?)?;
     let (mean, divisor) = (device.allocate(dtype, 1)?, device.allocate(wide, 1)?);
     device
-        .kernel(&SOFTMAX, "cross_entropy_mean", &[dtype], &[])?
+        .kernel(&SOFTMAX, "cross_entropy_mean", &[dtype], &[Define::Flag("SPLIT", false)])?
         .run_tasks(1, &[&sums, &mean, &divisor])?;
     Ok((mean, divisor))
 }
@@ -171,7 +231,8 @@ pub fn cross_entropy_backward(
     loss.check_backward(divisor, upstream)?;
     let teams = Teams::new(device, loss.logits, loss.logits)?;
     let out = teams.allocate()?;
-    teams.run(&SOFTMAX, "cross_entropy_backward", &[loss, divisor, &upstream, &out])?;
+    Pieces::of_loss(teams, loss)?
+        .run("cross_entropy_backward", &[loss, divisor, &upstream, &out])?;
     Ok(out)
 }
 
