@@ -59,7 +59,30 @@ pub struct DeviceInfo {
     pub(super) vector_width: usize,
     pub(super) exact_division: bool,
     /// Whether it uses the host's memory, as an integrated GPU does.
-    integrated: bool,
+    pub(super) integrated: bool,
+    pub(super) subgroups: Subgroups,
+}
+
+/// What the items of a subgroup can do together. Its number is `SUBGROUPS` in `prelude.cl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Subgroups {
+    None,
+    /// Wait for each other, by `cl_khr_subgroups`, which needs this later version of OpenCL C.
+    Barriers(&'static str),
+    /// Read each other's registers, by `cl_intel_subgroups`.
+    Shuffles,
+}
+
+impl Subgroups {
+    fn of(version: &str, extensions: &str) -> Self {
+        let has = |name| extensions.split_whitespace().any(|extension| extension == name);
+        match version.strip_prefix("OpenCL ").and_then(|rest| rest.chars().next()) {
+            _ if has("cl_intel_subgroups") => Self::Shuffles,
+            Some('2') if has("cl_khr_subgroups") => Self::Barriers("CL2.0"),
+            Some('3') if has("cl_khr_subgroups") => Self::Barriers("CL3.0"),
+            _ => Self::None,
+        }
+    }
 }
 
 /// The kind of hardware behind a device.
@@ -180,7 +203,7 @@ fn describe(
         return Ok(None);
     }
     let (kinds, floats) = (device.dev_type()?, device.single_fp_config()?);
-    let items = device.max_work_item_sizes()?;
+    let (items, extensions) = (device.max_work_item_sizes()?, device.extensions()?);
     let max_work_items = std::array::from_fn(|axis| items.get(axis).copied().unwrap_or(1));
     Ok(Some(DeviceInfo {
         index,
@@ -205,6 +228,7 @@ fn describe(
         vector_width: device.native_vector_width_float()? as usize,
         exact_division: floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0,
         integrated: device.host_unified_memory().unwrap_or(false),
+        subgroups: Subgroups::of(&version, &extensions),
     }))
 }
 
@@ -232,6 +256,20 @@ mod tests {
             vector_width: 1,
             exact_division: false,
             integrated,
+            subgroups: Subgroups::None,
+        }
+    }
+
+    #[test]
+    fn subgroups_need_their_extension_and_its_language() {
+        for (version, extensions, expected) in [
+            ("OpenCL 1.2 ", "cl_khr_fp64 cl_intel_subgroups", Subgroups::Shuffles),
+            ("OpenCL 2.0 AMD-APP", "cl_khr_subgroups ", Subgroups::Barriers("CL2.0")),
+            ("OpenCL 3.0", "cl_khr_subgroups", Subgroups::Barriers("CL3.0")),
+            ("OpenCL 1.2", "cl_khr_subgroups", Subgroups::None),
+            ("OpenCL 3.0 CUDA", "cl_intel_subgroups_short cl_khr_fp64", Subgroups::None),
+        ] {
+            assert_eq!(Subgroups::of(version, extensions), expected, "{version} {extensions}");
         }
     }
 

@@ -6,6 +6,7 @@ use opencl3::error_codes::{
     CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST, CL_INVALID_COMMAND_QUEUE,
     CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES, ClError,
 };
+use opencl3::event::{CL_COMPLETE, Event};
 
 use super::DeviceInfo;
 use crate::Error;
@@ -45,6 +46,11 @@ pub(super) fn failure(info: &DeviceInfo, action: &str, error: ClError) -> Error 
         ),
         _ => error!(Device, "{name} failed to {action} ({error}); check its driver with `clinfo`"),
     }
+}
+
+/// Whether a command has ended, well or badly.
+pub(super) fn is_over(event: &Event) -> bool {
+    event.command_execution_status().is_ok_and(|status| status.0 <= CL_COMPLETE)
 }
 
 /// No lock here guards an invariant that a panic could break.

@@ -128,9 +128,17 @@ impl Kernel<'_> {
         let Self { device, function } = self;
         let (runtime, name) = (device.runtime(), function.name);
         let kernel = lock(&function.kernel);
-        let (checks, written, bytes, latest) = Default::default();
-        let mut binder =
-            Binder { launch: self, kernel: &kernel, count: 0, checks, written, bytes, latest };
+        let (checks, written, bytes, latest, local) = Default::default();
+        let mut binder = Binder {
+            launch: self,
+            kernel: &kernel,
+            count: 0,
+            checks,
+            written,
+            bytes,
+            latest,
+            local,
+        };
         arguments.iter().try_for_each(|argument| argument.bind(&mut binder))?;
         let (count, wanted) = (binder.count, function.parameters);
         ensure!(count == wanted, Device, "the kernel {name} takes {wanted} arguments, not {count}");
@@ -151,8 +159,16 @@ impl Kernel<'_> {
             device.0.faults.watch(&binder.checks);
             binder.written.iter().for_each(|provenance| provenance.take_on(&binder.checks));
         }
-        if device.0.settings.log && !function.logged.swap(true, Ordering::Relaxed) {
+        let settings = &device.0.settings;
+        if (settings.log || settings.sources.is_some())
+            && !function.logged.swap(true, Ordering::Relaxed)
+        {
             device.log(format_args!("launched {name} of {}", function.source));
+            if let Some(folder) = &settings.sources
+                && let Err(error) = device.list(folder, function, group, binder.local)
+            {
+                eprintln!("tensure: cannot write {name} to {}: {error}", folder.display());
+            }
         }
         paced.or_else(|error| runtime.recover("run its queue", error))
     }
@@ -195,6 +211,8 @@ pub(super) struct Binder<'a> {
     bytes: u64,
     /// The length and element size of the parameter before this one, if that is a buffer.
     latest: Option<(usize, usize)>,
+    /// The bytes of the [`Local`] arguments.
+    local: usize,
 }
 
 impl Binder<'_> {
@@ -338,6 +356,7 @@ impl Argument for Local {
             binder.launch.function.name,
             binder.launch.device.info().name
         );
+        binder.local += bytes;
         binder.set::<u8>(None, bytes.max(1))
     }
 }

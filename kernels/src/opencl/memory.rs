@@ -1,9 +1,9 @@
 //! Buffers on an OpenCL device.
 
-use super::OpenCl;
 use super::block::Block;
 use super::driver::failure;
 use super::launch::{Argument, Define, Source, stored};
+use super::{DeviceKind, OpenCl};
 use crate::cpu::Cpu;
 use crate::traits::{ConcatAlongKernel, MemoryKernel, SliceKernel};
 use crate::{Activity, Buffer, DType, Device, Elements, Layout, Result, Scalar, View, ViewMut};
@@ -94,9 +94,15 @@ enum Effect {
 impl OpenCl {
     /// Queues a copy of as many bytes as a fresh buffer has.
     pub(super) fn write_bytes(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
-        let memory = self.memory_of(buffer)?.allocation.as_ref();
+        let Some(memory) = &self.memory_of(buffer)?.allocation else { return Ok(()) };
         Activity::note(|activity| activity.uploaded_bytes += bytes.len() as u64);
-        memory.map_or(Ok(()), |memory| self.runtime().write(memory, bytes))
+        // An integrated GPU has no bus to keep busy. A CPU driver in a GPU's role acts as a card.
+        let (info, runtime) = (self.info(), self.runtime());
+        if self.is_gpu_style() && !(info.integrated && info.kind == DeviceKind::Gpu) {
+            runtime.write_beside(memory, bytes)
+        } else {
+            runtime.write(memory, bytes)
+        }
     }
 
     fn write_region(

@@ -15,6 +15,7 @@ mod elementwise;
 mod fault;
 mod indexing;
 mod launch;
+mod listing;
 mod matmul;
 mod memory;
 mod optimizer;
@@ -30,6 +31,7 @@ mod running;
 mod runtime;
 mod search;
 mod sequence;
+mod transfer;
 
 use std::fmt;
 use std::sync::Arc;
@@ -123,7 +125,7 @@ impl OpenCl {
 
     /// Gives the memory that is kept for reuse back to the driver.
     pub fn empty_cache(&self) {
-        self.runtime().pool.clear();
+        self.runtime().free_spare_memory();
     }
 
     fn runtime(&self) -> &'static Runtime {

@@ -1,7 +1,9 @@
 //! The settings of a device, from code and from the environment.
 
 use std::env;
+use std::path::PathBuf;
 
+use super::discover::Subgroups;
 use super::{Cache, DeviceChoice, DeviceInfo, DeviceKind, cache};
 use crate::Result;
 
@@ -14,6 +16,7 @@ pub struct Options {
     family: Option<KernelFamily>,
     max_work_group: Option<usize>,
     fp64: Option<bool>,
+    subgroups: Option<bool>,
     pool: Option<bool>,
     cache: Option<Cache>,
     log: Option<bool>,
@@ -34,9 +37,12 @@ pub(super) struct Settings {
     pub family: KernelFamily,
     pub max_work_group: usize,
     pub fp64: bool,
+    pub subgroups: Subgroups,
     pub pool: bool,
     pub cache: Cache,
     pub log: bool,
+    /// Where to write the source of each kernel that is launched.
+    pub sources: Option<PathBuf>,
 }
 
 impl Options {
@@ -65,6 +71,12 @@ impl Options {
     /// `TENSURE_OPENCL_FP64`: `on` or `off`.
     pub fn fp64(self, allowed: bool) -> Self {
         Self { fp64: Some(allowed), ..self }
+    }
+
+    /// With `false`, leaves the device's subgroups unused, which changes no result.
+    /// `TENSURE_OPENCL_SUBGROUPS`: `on` or `off`.
+    pub fn subgroups(self, allowed: bool) -> Self {
+        Self { subgroups: Some(allowed), ..self }
     }
 
     /// With `false`, gives every tensor fresh memory of its exact size, so that a memory checker
@@ -108,6 +120,7 @@ impl Options {
                 |text| text.parse().ok(),
             )?,
             fp64: switch(self.fp64, "FP64")?,
+            subgroups: switch(self.subgroups, "SUBGROUPS")?,
             pool: switch(self.pool, "POOL")?,
             cache: or_variable(self.cache, "CACHE", "a folder or `off`", |text| {
                 Some(if text == "off" { Cache::Off } else { Cache::Folder(text.into()) })
@@ -121,13 +134,17 @@ impl Options {
         ensure!(cap > 0, Argument, "a work-group needs at least 1 item, and the limit is set to 0");
         let native =
             if info.kind == DeviceKind::Cpu { KernelFamily::Cpu } else { KernelFamily::Gpu };
+        let family = self.family.unwrap_or(native);
+        let in_subgroups = family == KernelFamily::Gpu && self.subgroups != Some(false);
         Ok(Settings {
-            family: self.family.unwrap_or(native),
+            family,
+            subgroups: if in_subgroups { info.subgroups } else { Subgroups::None },
             max_work_group: cap.min(info.max_work_group),
             fp64: info.fp64 && self.fp64 != Some(false),
             pool: self.pool != Some(false),
             cache: self.cache.unwrap_or_else(|| cache::default_for(info)),
             log: self.log == Some(true),
+            sources: or_variable(None, "SOURCES", "a folder", |text| Some(text.into()))?,
         })
     }
 }

@@ -34,6 +34,33 @@ INLINE long peel(long *index, long size) {
     return digit;
 }
 
+// EXCHANGE(other, own, slot, item, distance) sets `other` to the `own` of item `item ^ distance`, for a
+// power of two. `item` is LOCAL_ITEM, and `slot` its element of an array in local memory. The whole
+// group must reach it. Within a subgroup it needs no barrier of the group, and gives the same bits.
+#define EXCHANGE_THROUGH(wait, other, own, slot, item, distance) { \
+    *(slot) = (own);                                               \
+    wait(CLK_LOCAL_MEM_FENCE);                                     \
+    other = (slot)[((item) ^ (distance)) - (item)];                \
+    wait(CLK_LOCAL_MEM_FENCE);                                     \
+}
+
+#if SUBGROUPS == 1
+#pragma OPENCL EXTENSION cl_khr_subgroups : enable
+#define EXCHANGE_NEAR(other, own, slot, item, distance) EXCHANGE_THROUGH(sub_group_barrier, other, own, slot, item, distance)
+#elif SUBGROUPS == 2
+#define EXCHANGE_NEAR(other, own, slot, item, distance) { other = intel_sub_group_shuffle_xor(own, distance); }
+#endif
+
+#if SUBGROUPS
+#define LOCAL_ITEM (get_sub_group_id() * get_max_sub_group_size() + get_sub_group_local_id())
+#define EXCHANGE(other, own, slot, item, distance)                                                      \
+    if ((get_max_sub_group_size() & (2 * (distance) - 1)) == 0) EXCHANGE_NEAR(other, own, slot, item, distance) \
+    else EXCHANGE_THROUGH(barrier, other, own, slot, item, distance)
+#else
+#define LOCAL_ITEM get_local_id(0)
+#define EXCHANGE(other, own, slot, item, distance) EXCHANGE_THROUGH(barrier, other, own, slot, item, distance)
+#endif
+
 #define MAX_RANK 8
 
 // Axes past the rank have size 1 and stride 0. Index the arrays only by constants, or a GPU moves

@@ -9,6 +9,7 @@ use opencl3::kernel::Kernel;
 use opencl3::program::Program;
 use smallvec::SmallVec;
 
+use super::discover::Subgroups;
 use super::driver::{failure, lock};
 use super::{Cache, OpenCl, cache};
 use crate::{DType, Result};
@@ -42,6 +43,7 @@ struct Variant {
     types: SmallVec<[DType; 3]>,
     defines: SmallVec<[Define; 8]>,
     for_gpu: bool,
+    subgroups: Subgroups,
 }
 
 /// A device's programs. Each has its own lock, so that a build holds up only those who need it.
@@ -57,6 +59,8 @@ struct Built {
 pub(super) struct Function {
     pub name: &'static str,
     pub source: &'static Source,
+    pub types: Vec<DType>,
+    pub defines: Vec<Define>,
     /// Locked from the first argument until the launch is queued.
     pub kernel: Mutex<Kernel>,
     pub parameters: usize,
@@ -79,6 +83,7 @@ impl OpenCl {
             types: types.into(),
             defines: defines.into(),
             for_gpu: self.is_gpu_style(),
+            subgroups: self.0.settings.subgroups,
         };
         let slot = lock(&self.runtime().programs.0).entry(variant).or_default().clone();
         let mut slot = lock(&slot);
@@ -92,9 +97,10 @@ impl OpenCl {
         if let Some(function) = built.functions.iter().find(|function| function.name == name) {
             return Ok(function);
         }
-        let function = self.describe(&built.program, source, name).map_err(|error| {
-            failure(self.info(), &format!("find the kernel {name} of {source}"), error)
-        })?;
+        let function =
+            self.describe(&built.program, source, name, types, defines).map_err(|error| {
+                failure(self.info(), &format!("find the kernel {name} of {source}"), error)
+            })?;
         let function = &*Box::leak(Box::new(function));
         built.functions.push(function);
         Ok(function)
@@ -123,11 +129,15 @@ impl OpenCl {
         program: &Program,
         source: &'static Source,
         name: &'static str,
+        types: &[DType],
+        defines: &[Define],
     ) -> opencl3::Result<Function> {
         let (kernel, device) = (Kernel::create(program, name)?, self.info().device.id());
         Ok(Function {
             name,
             source,
+            types: types.into(),
+            defines: defines.into(),
             parameters: kernel.num_args()? as usize,
             max_work_group: kernel.get_work_group_size(device)?.max(1),
             local_memory: kernel.get_local_mem_size(device)? as usize,
@@ -139,7 +149,7 @@ impl OpenCl {
     fn build(&self, source: &Source, types: &[DType], defines: &[Define]) -> Result<Program> {
         let (info, context) = (self.info(), &self.runtime().context);
         let devices = [info.device.id()];
-        let (text, options) = (self.text(source, types, defines), self.compiler_options(types));
+        let (text, options) = self.translation(source, types, defines);
         let entry = match &self.0.settings.cache {
             Cache::Folder(folder) => Some(cache::Entry::new(folder, info, &options, &text)),
             Cache::Off => None,
@@ -176,8 +186,26 @@ impl OpenCl {
         Ok(program)
     }
 
-    fn compiler_options(&self, types: &[DType]) -> String {
-        let mut options = String::from("-cl-std=CL1.2 -w");
+    /// The whole text of a program, and the compiler's options.
+    pub(super) fn translation(
+        &self,
+        source: &Source,
+        types: &[DType],
+        defines: &[Define],
+    ) -> (String, String) {
+        // Subgroups may need a later version of the language, which other programs are spared.
+        let exchanges = source.files.iter().any(|(_, file)| file.contains("EXCHANGE("));
+        let (form, version) = match self.0.settings.subgroups {
+            Subgroups::Barriers(version) if exchanges => (1, version),
+            Subgroups::Shuffles if exchanges => (2, "CL1.2"),
+            _ => (0, "CL1.2"),
+        };
+        let defines = [&[Define::Number("SUBGROUPS", form)], defines].concat();
+        (self.text(source, types, &defines), self.compiler_options(types, version))
+    }
+
+    fn compiler_options(&self, types: &[DType], version: &str) -> String {
+        let mut options = format!("-cl-std={version} -w");
         if !types.iter().copied().any(is_double) {
             options += " -cl-single-precision-constant";
         }
@@ -242,6 +270,15 @@ fn type_flags(dtype: DType) -> [Define; 13] {
 }
 
 impl Define {
+    /// A few letters that tell it from its other values, if it has any worth showing.
+    pub fn brief(&self) -> Option<String> {
+        match *self {
+            Self::Number(name, value) => Some(format!("{name}={value}")),
+            Self::Flag(name, holds) => holds.then(|| name.into()),
+            Self::Text(name, text) => (text.len() <= 20).then(|| format!("{name}={text}")),
+        }
+    }
+
     fn write(self, text: &mut String, suffix: &str) {
         let _ = match self {
             Self::Number(name, value) => writeln!(text, "#define {name}{suffix} {value}"),

@@ -1,4 +1,4 @@
-//! A device's one in-order queue, shared between threads.
+//! The one in-order queue of a device's kernels, shared between threads.
 //!
 //! Commands run in the order of their submission. So a buffer may go back to the pool, and be
 //! handed out again, while commands that use it are still waiting.
@@ -10,12 +10,13 @@ use std::sync::Mutex;
 use opencl3::Result;
 use opencl3::command_queue::{CommandQueue, enqueue_write_buffer};
 use opencl3::context::Context;
-use opencl3::event::{CL_COMPLETE, Event};
+use opencl3::event::Event;
 use opencl3::kernel::Kernel;
 use opencl3::memory::ClMem;
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
 
-use super::driver::{Allocation, lock};
+use super::driver::{Allocation, is_over, lock};
+use super::transfer::Transfers;
 use crate::{Activity, DType, cpu};
 
 /// Some drivers start no work until they are told to.
@@ -29,12 +30,15 @@ pub(super) struct Queue {
     commands: CommandQueue,
     progress: Mutex<Progress>,
     uploads: Mutex<VecDeque<Upload>>,
+    transfers: Mutex<Transfers>,
 }
 
 #[derive(Default)]
 struct Progress {
     launches: usize,
     milestone: Option<Event>,
+    /// The latest launch, unless that is the milestone.
+    latest: Option<Event>,
 }
 
 /// A copy of the caller's bytes, which the driver reads until `done`. The box keeps them in place.
@@ -45,9 +49,15 @@ struct Upload {
 }
 
 impl Queue {
-    pub fn new(context: &Context) -> Result<Self> {
+    pub fn new(context: &Context, device_memory: u64) -> Result<Self> {
+        let transfers = Mutex::new(Transfers::new(context, device_memory)?);
         let (progress, uploads) = Default::default();
-        Ok(Self { commands: CommandQueue::create_default(context, 0)?, progress, uploads })
+        Ok(Self {
+            commands: CommandQueue::create_default(context, 0)?,
+            progress,
+            uploads,
+            transfers,
+        })
     }
 
     /// Queues a kernel over `global` items in groups of `local`. The outer error means that it was not
@@ -84,12 +94,26 @@ impl Queue {
         if progress.launches.is_multiple_of(FLUSH_EVERY) {
             self.commands.flush()?;
         }
-        if progress.launches.is_multiple_of(LEAD)
-            && let Some(earlier) = progress.milestone.replace(event)
-        {
+        if !progress.launches.is_multiple_of(LEAD) {
+            progress.latest = Some(event);
+        } else if let Some(earlier) = progress.milestone.replace(event) {
             earlier.wait()?;
         }
         Ok(())
+    }
+
+    /// [`write`](Self::write), but the bytes travel beside the kernels that are queued, if any are.
+    pub fn write_beside(&self, context: &Context, target: &Allocation, bytes: &[u8]) -> Result<()> {
+        let is_busy = lock(&self.progress).latest.as_ref().is_some_and(|event| !is_over(event));
+        if is_busy && lock(&self.transfers).send(context, &self.commands, target, bytes)? {
+            return Ok(());
+        }
+        self.write(target, bytes)
+    }
+
+    /// Frees the buffers that uploads went through.
+    pub fn free_spare_memory(&self) {
+        lock(&self.transfers).trim();
     }
 
     /// Queues a copy of `bytes`, which are not empty, to the start of `target`. It waits only if
@@ -137,10 +161,7 @@ impl Queue {
     /// Frees the copies that the driver is done with, and counts the bytes of the rest.
     fn release_uploads(&self) -> usize {
         let mut uploads = lock(&self.uploads);
-        let is_over = |upload: &mut Upload| {
-            upload.done.command_execution_status().is_ok_and(|status| status.0 <= CL_COMPLETE)
-        };
-        while uploads.pop_front_if(is_over).is_some() {}
+        while uploads.pop_front_if(|upload| is_over(&upload.done)).is_some() {}
         uploads.iter().map(|upload| upload.len).sum()
     }
 }

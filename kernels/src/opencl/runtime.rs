@@ -45,7 +45,7 @@ impl Runtime {
 
     fn open(info: &'static DeviceInfo) -> opencl3::Result<Self> {
         let context = Context::from_device(&info.device)?;
-        let queue = Queue::new(&context)?;
+        let queue = Queue::new(&context, info.memory)?;
         let pool = Pool::new(usize::try_from(info.memory / 2).unwrap_or(usize::MAX));
         let (programs, leases) = Default::default();
         Ok(Self { info, context, queue, pool, programs, leases })
@@ -71,7 +71,7 @@ impl Runtime {
     pub fn recover(&self, action: &str, error: ClError) -> Result<()> {
         let outcome = if may_be_shortage(&error) {
             self.pool.clear();
-            self.queue.finish()
+            self.queue.finish().inspect(|()| self.queue.free_spare_memory())
         } else {
             Err(error)
         };
@@ -88,6 +88,16 @@ impl Runtime {
 
     pub fn write(&self, target: &Allocation, bytes: &[u8]) -> Result<()> {
         self.attempt("write a buffer", || self.queue.write(target, bytes))
+    }
+
+    /// A write that may overlap with kernels.
+    pub fn write_beside(&self, target: &Allocation, bytes: &[u8]) -> Result<()> {
+        self.attempt("write a buffer", || self.queue.write_beside(&self.context, target, bytes))
+    }
+
+    pub fn free_spare_memory(&self) {
+        self.pool.clear();
+        self.queue.free_spare_memory();
     }
 
     pub fn allocate(&self, bytes: usize) -> Result<Allocation> {
@@ -121,7 +131,7 @@ impl Drop for Lease {
         if self.leases.fetch_sub(1, Ordering::AcqRel) == 1 {
             // Nothing is left that could read a result, so a failure has nobody to go to.
             let _ = self.queue.finish();
-            self.pool.clear();
+            self.free_spare_memory();
         }
     }
 }

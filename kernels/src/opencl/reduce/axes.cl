@@ -90,7 +90,7 @@ INLINE ValueB finish(ValueB total, Value centre, RealB unit, int epilogue, long 
 // Each result of a group has `lanes` items. Neighbouring items have neighbouring results if `across`,
 // and else neighbouring terms, whichever lie together in memory.
 kernel void reduce_in_groups(STAGE, int lanes, int across, local ValueB *shared) {
-    const int item = get_local_id(0), width = get_local_size(0) / lanes;
+    const int item = LOCAL_ITEM, width = get_local_size(0) / lanes;
     const int lane = across ? item / width : item % lanes, apart = across ? width : 1;
     long p = get_group_id(0);
     const long r = peel(&p, (results + width - 1) / width) * width + (across ? item % width : item / lanes);
@@ -104,10 +104,14 @@ kernel void reduce_in_groups(STAGE, int lanes, int across, local ValueB *shared)
         }
     }
     for (int distance = lanes / 2; distance > 0; distance /= 2) {
-        shared[item] = total;
-        barrier(CLK_LOCAL_MEM_FENCE);
-        if (lane < distance) total = join(total, shared[item + distance * apart]);
-        barrier(CLK_LOCAL_MEM_FENCE);
+        ValueB other;
+        // Subgroups shuffle only some types.
+#if IS_FLOAT_B
+        EXCHANGE(other, total, shared + item, item, distance * apart)
+#else
+        EXCHANGE_THROUGH(barrier, other, total, shared + item, item, distance * apart)
+#endif
+        if (lane < distance) total = join(total, other);
     }
     if (r < results && lane == 0) FINISH(p, r, total);
 }

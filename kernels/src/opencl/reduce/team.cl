@@ -24,7 +24,7 @@ typedef struct {
 #define ROWS long rows, long len, int lanes, local Real *shared
 
 INLINE Team find_team(ROWS) {
-    const int item = get_local_id(0);
+    const int item = LOCAL_ITEM;
     const long row = get_group_id(0) * (get_local_size(0) / lanes) + item / lanes;
     const Team team = {row < rows ? row : 0, row < rows ? len : 0, item % lanes, lanes, shared + item};
     return team;
@@ -95,10 +95,9 @@ DEFINE_PUT(put_real, Real, STORE_REAL, STORE_REALS)
 #define DEFINE_MEET(name, join)                                              \
     INLINE Real name(Team team, Chunk own) {                                 \
         for (int distance = team.lanes / 2; distance > 0; distance /= 2) {   \
-            *team.shared = own;                                              \
-            barrier(CLK_LOCAL_MEM_FENCE);                                    \
-            own = join(own, team.shared[(team.lane ^ distance) - team.lane]); \
-            barrier(CLK_LOCAL_MEM_FENCE);                                    \
+            Real other;                                                      \
+            EXCHANGE(other, own, team.shared, team.lane, distance)           \
+            own = join(own, other);                                          \
         }                                                                    \
         return own;                                                          \
     }
