@@ -25,6 +25,9 @@ pub fn cases<D: Device>(t: &mut Trial<D>) {
             [t.size(1, 4), t.size(1, 3), 1, t.size(9, 1500), t.size(17, 64), t.size(17, 72)];
         t.values(&no_grad(|| attend::<f32, D>(t, sizes, true)))
     });
+    t.case("one query, split", |t| {
+        t.values(&no_grad(|| attend::<f32, D>(t, [1, 1, 2, t.size(65, 9000), 2, 3], true)))
+    });
     t.case("no keys", |t| t.gradients(attend::<f32, D>(t, [1, 1, 2, 0, 2, 2], true)));
     t.case("f64", |t| t.gradients(attend::<f64, D>(t, [1, 1, 2, t.size(3, 150), 2, 2], true)));
     t.case("f16", |t| t.gradients(attend::<f16, D>(t, [1, 1, 2, t.size(3, 150), 2, 2], true)));

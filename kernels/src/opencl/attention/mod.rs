@@ -18,6 +18,16 @@ static LANES: Source = source!("problem.cl", "lanes.cl");
 /// Up to this many queries are faster one at a time than as a tile that is mostly empty.
 const FEW: usize = 3;
 
+/// The local memory in which a kernel of tiles.cl describes its operands and masks, at most.
+const DESCRIPTIONS: usize = 512;
+
+/// On a GPU, so few queries have their keys split until there are this many work-groups. It is no
+/// device's count, so the bits depend on none.
+const WANTED_GROUPS: usize = 256;
+/// The fewest keys in a split, and the most that are not worth the launch that merges splits.
+const LEAST_SPAN: usize = 16;
+const MOST_UNSPLIT: usize = 64;
+
 impl AttentionKernel for OpenCl {
     fn attend(
         &self,
@@ -194,7 +204,7 @@ impl<'a> Problem<'a> {
         let mut side: usize = if n.queries.max(n.keys) <= 32 { 4 } else { 16 };
         loop {
             let (tile, items) = (4 * side, side * side);
-            let memory = (tile + 32) * (tile + 1) * real_size;
+            let memory = (tile + 32) * (tile + 1) * real_size + DESCRIPTIONS;
             if side == 1
                 || memory <= device.info().local_memory && device.group_size(items) == items
             {
@@ -220,22 +230,41 @@ impl<'a> Problem<'a> {
     fn row_group(&self) -> usize {
         let device = self.device;
         let room = device.info().local_memory / (20 * self.dtype().widened().size());
-        device.group_size(if device.is_gpu_style() { room.min(128) } else { 1 })
+        device.group_size(if device.is_gpu_style() { room.min(64) } else { 1 })
     }
 
     fn attend_one_at_a_time(&self, out: &Strided<'_>) -> Result<()> {
-        let len = self.rows().saturating_mul(self.attention.sizes.keys);
-        let scores = self.device.allocate(self.dtype().widened(), len)?;
+        let (device, rows, wide) = (self.device, self.rows(), self.dtype().widened());
+        let AttentionSizes { keys, value_width, .. } = self.attention.sizes;
+        let span = match device.is_gpu_style() && keys > MOST_UNSPLIT {
+            true => keys.div_ceil(WANTED_GROUPS.div_ceil(rows)).max(LEAST_SPAN),
+            false => keys.max(1),
+        };
+        let splits = keys.div_ceil(span).max(1);
+        let scores = device.allocate(wide, rows.saturating_mul(keys))?;
+        let partial = device
+            .allocate(wide, if splits > 1 { rows * splits * (value_width + 2) } else { 0 })?;
+        let build = |name, group| {
+            device.kernel(&ROWS, name, &self.row_types(), &[Define::Number("GROUP", group)])
+        };
         let mut group = self.row_group();
-        loop {
-            let defines = [Define::Number("GROUP", group)];
-            let kernel =
-                self.device.kernel(&ROWS, "attend_one_query", &self.row_types(), &defines)?;
+        let kernel = loop {
+            let kernel = build("attend_one_query", group)?;
             if kernel.group_size(group) == group {
-                return kernel.run_groups(self.rows(), group, &[self, out, &scores]);
+                break kernel;
             }
             group /= 2;
+        };
+        kernel.run_groups(
+            rows * splits,
+            group,
+            &[self, out, &scores, &[splits, span], &partial],
+        )?;
+        if splits == 1 {
+            return Ok(());
         }
+        let len = rows * value_width;
+        build("attend_merge", group)?.run_tasks(len, &[&len, &self.sizes, out, &splits, &partial])
     }
 
     fn means(&self, result: View<'_>, upstream: View<'_>) -> Result<Buffer> {

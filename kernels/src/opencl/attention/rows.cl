@@ -53,19 +53,22 @@ INLINE Value16 sixteen_cached(const Matrix m, long row, long column) {
 // The items that lie side by side along a value.
 #define ACROSS (GROUP < 4 ? GROUP : 4)
 
-// Decoding from a cache: a group of GROUP items shares out one query's keys. `scores` has room for
-// all of each query's.
-kernel void attend_one_query(PROBLEM_PARAMETERS, OUTPUT(result), global Real *restrict scores) {
+// Decoding from a cache: a group of GROUP items shares out `span` of one query's keys. `scores` has
+// room for all of each query's. With several `splits`, a group leaves a row of `partial` for
+// attend_merge: its weighted values, its largest score and the sum of its weights.
+kernel void attend_one_query(PROBLEM_PARAMETERS, OUTPUT(result), global Real *restrict scores, long splits,
+                             long span, global Real *restrict partial) {
     local Real maxima[GROUP], sums[GROUP];
     local Value16 parts[GROUP];
     const int id = get_local_id(0);
     long batch = get_group_id(0);
+    const long first_key = peel(&batch, splits) * span, own = get_group_id(0) * (n.value_width + 2);
     const long query = peel(&batch, n.queries), head = peel(&batch, n.heads);
     HEAD_OPERANDS;
-    const long seen = keys_before(n, query + 1), mine = (first_row + query) * n.keys;
+    const long seen = min(keys_before(n, query + 1), first_key + span), mine = (first_row + query) * n.keys;
 
     Real largest = -INFINITY, sum = 0;
-    for (long key = id; key < seen; key += GROUP) {
+    for (long key = first_key + id; key < seen; key += GROUP) {
         Value16 terms = 0;
         for (long c = 0; c < n.width; c += 16) terms += sixteen(q, query, c) * sixteen_cached(k, key, c);
         const Value8 eight = terms.lo + terms.hi;
@@ -76,25 +79,48 @@ kernel void attend_one_query(PROBLEM_PARAMETERS, OUTPUT(result), global Real *re
     }
     maxima[id] = largest;
     COMBINE(maxima, 1, fmax);
-    for (long key = id; key < seen; key += GROUP) {
+    for (long key = first_key + id; key < seen; key += GROUP) {
         sum += scores[mine + key] = exp(scores[mine + key] - SHIFT(maxima[0]));
     }
     sums[id] = sum;
     COMBINE(sums, 1, SUM);
+    if (splits > 1 && id == 0) {
+        partial[own + n.value_width] = maxima[0];
+        partial[own + n.value_width + 1] = sums[0];
+    }
 
     const Place out = place_of(result_at, batch, head);
     for (long first = 0; first < n.value_width; first += 16 * ACROSS) {
         const long column = first + 16 * (id % ACROSS);
         Value16 part = 0;
-        for (long key = id / ACROSS; key < seen && column < n.value_width; key += GROUP / ACROSS) {
+        for (long key = first_key + id / ACROSS; key < seen && column < n.value_width; key += GROUP / ACROSS) {
             const Real weight = scores[mine + key];
             if (weight != 0) part += weight * sixteen_cached(v, key, column);
         }
         parts[id] = part;
         COMBINE(parts, ACROSS, SUM);
         for (int c = id; c < 16 * ACROSS && first + c < n.value_width; c += GROUP) {
-            store(result, offset_in(out, query, first + c), ((local Real *)parts)[c] * RECIPROCAL(sums[0]));
+            const Real weighted = ((local Real *)parts)[c];
+            if (splits > 1) partial[own + first + c] = weighted;
+            else store(result, offset_in(out, query, first + c), weighted * RECIPROCAL(sums[0]));
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }
+}
+
+// Joins the splits of attend_one_query in their order. An item has one element of the result.
+kernel void attend_merge(long len, Sizes n, OUTPUT(result), long splits, global const Real *restrict partial) {
+    ITEM(item, len);
+    long batch = item;
+    const long column = peel(&batch, n.value_width), pitch = n.value_width + 2;
+    partial += batch * splits * pitch;
+    const long query = peel(&batch, n.queries), head = peel(&batch, n.heads);
+    Real largest = -INFINITY, sum = 0, weighted = 0;
+    for (long split = 0; split < splits; split++) largest = fmax(largest, partial[split * pitch + n.value_width]);
+    for (long split = 0; split < splits; split++, partial += pitch) {
+        const Real factor = exp(partial[n.value_width] - SHIFT(largest));
+        sum += factor * partial[n.value_width + 1];
+        if (factor != 0) weighted += factor * partial[column];
+    }
+    store(result, offset_in(place_of(result_at, batch, head), query, column), weighted * RECIPROCAL(sum));
 }

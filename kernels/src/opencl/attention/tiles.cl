@@ -7,20 +7,26 @@
 //
 // Every loop with a barrier runs at least once, and the unrolled code has no branches. Otherwise
 // PoCL takes minutes to build these kernels.
+//
+// Each kernel fits 128 registers. For that, what describes the masks lies in local memory, where a
+// compiler cannot work out its addresses ahead of the loop, and loops are unrolled only as far as stated.
 
 #define TILE (4 * SIDE)
 #define DEPTH 16
 // An odd distance between rows keeps a column's elements in different banks.
 #define PITCH (TILE + 1)
 
-#define ROW(i) ((int)get_local_id(0) / SIDE + SIDE * (i))
-#define COLUMN(j) ((int)get_local_id(0) % SIDE + SIDE * (j))
+#define ROW(i) ((int)((uint)get_local_id(0) / SIDE) + SIDE * (i))
+#define COLUMN(j) ((int)((uint)get_local_id(0) % SIDE) + SIDE * (j))
+// An item's element (i, j) of a tile in local memory. Written so, all sixteen share one address register.
+#define OWN(tile, i, j) ((tile) + ROW(0) * PITCH + COLUMN(0))[SIDE * ((i) * PITCH + (j))]
 #define EACH(i) _Pragma("unroll") for (int i = 0; i < 4; i++)
-#define SHARED(t, count) for (int t = get_local_id(0); t < (count); t += SIDE * SIDE)
+#define SHARED(t, count) _Pragma("unroll 1") for (uint t = get_local_id(0); t < (count); t += SIDE * SIDE)
 
 // Declares the group's local memory and its place: `first` row, `first_column`, `head` and `batch`.
 #define OWN_TILE(rows, heads)                                                           \
     local Real stage[2 * DEPTH * PITCH], shared[TILE * PITCH];                          \
+    local Masks hiding;                                                                 \
     long batch = get_group_id(0);                                                       \
     const long first_column = peel(&batch, chunks) * TILE;                              \
     const long first = peel(&batch, (rows + TILE - 1) / TILE) * TILE, own_head = peel(&batch, heads)
@@ -41,10 +47,11 @@ INLINE void dots(const Matrix a, long a_first, const Matrix b, long b_first, loc
             }
         }
         barrier(CLK_LOCAL_MEM_FENCE);
+#pragma unroll 2
         for (int d = 0; d < depth; d++) {
             Real left[4], right[4];
-            EACH(i) left[i] = stage[d * PITCH + ROW(i)];
-            EACH(j) right[j] = stage[(DEPTH + d) * PITCH + COLUMN(j)];
+            EACH(i) left[i] = (stage + d * PITCH + ROW(0))[SIDE * i];
+            EACH(j) right[j] = (stage + d * PITCH + COLUMN(0))[DEPTH * PITCH + SIDE * j];
             EACH(i) EACH(j) out[i][j] += left[i] * right[j];
         }
     } while ((start += DEPTH) < a.columns);
@@ -52,23 +59,32 @@ INLINE void dots(const Matrix a, long a_first, const Matrix b, long b_first, loc
 
 INLINE void share_tile(Real tile[4][4], local Real *shared) {
     barrier(CLK_LOCAL_MEM_FENCE);
-    EACH(i) EACH(j) shared[ROW(i) * PITCH + COLUMN(j)] = tile[i][j];
+    EACH(i) EACH(j) OWN(shared, i, j) = tile[i][j];
 }
 
-// The masked scores of the rows of `a` against those of `b`. One side is the keys: `a` if `by_key`.
-INLINE void score(const Matrix a, long a_first, const Matrix b, long b_first, const Masks masks,
-                  bool by_key, Real scale, local Real *stage, local Real *shared, Real out[4][4]) {
-    barrier(CLK_LOCAL_MEM_FENCE);
+// Leaves in `shared` the bias of each pair of a tile, or minus infinity. The rows are keys if `by_key`.
+INLINE void share_masks(const Masks masks, long first_query, long first_key, bool by_key, local Real *shared) {
     SHARED(t, TILE * TILE) {
         const int query = t / TILE, key = t % TILE;
-        shared[by_key ? key * PITCH + query : query * PITCH + key] =
-            masked(masks, 0, query + (by_key ? b_first : a_first), key + (by_key ? a_first : b_first));
+        shared[by_key ? key * PITCH + query : query * PITCH + key] = masked(masks, 0, first_query + query, first_key + key);
     }
-    dots(a, a_first, b, b_first, stage, out);
+}
+
+// Turns a tile of dot products into scores, with the masks in `shared`.
+INLINE void to_scores(Real tile[4][4], Real scale, local const Real *shared) {
     EACH(i) EACH(j) {
-        const Real bias = shared[ROW(i) * PITCH + COLUMN(j)], sum = scale * out[i][j] + bias;
-        out[i][j] = bias == -INFINITY ? bias : sum;
+        const Real bias = OWN(shared, i, j), sum = scale * tile[i][j] + bias;
+        tile[i][j] = bias == -INFINITY ? bias : sum;
     }
+}
+
+// The masked scores of a tile of queries against one of keys.
+INLINE void score(const Matrix q, long first_query, const Matrix k, long first_key, local const Masks *masks, Real scale,
+                  local Real *stage, local Real *shared, Real out[4][4]) {
+    barrier(CLK_LOCAL_MEM_FENCE);
+    share_masks(*masks, first_query, first_key, false, shared);
+    dots(q, first_query, k, first_key, stage, out);
+    to_scores(out, scale, shared);
 }
 
 // Adds a tile of weights times the rows of `m` from `first`. A weight of zero hides its row. The
@@ -85,11 +101,12 @@ INLINE void weigh(Real weights[4][4], const Matrix m, long first, long first_col
             stage[t / TILE * PITCH + t % TILE] = element(m, first + start + t / TILE, first_column + t % TILE);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
+#pragma unroll 2
         for (int d = 0; d < depth; d++) {
             Real right[4];
-            EACH(j) right[j] = stage[d * PITCH + COLUMN(j)];
+            EACH(j) right[j] = (stage + d * PITCH + COLUMN(0))[SIDE * j];
             EACH(i) {
-                const Real weight = shared[ROW(i) * PITCH + start + d];
+                const Real weight = (shared + ROW(0) * PITCH + start + d)[SIDE * i * PITCH];
                 EACH(j) sums[i][j] += weight * (weight == 0 ? 0 : right[j]);
             }
         }
@@ -126,11 +143,12 @@ kernel void attend_tiles(PROBLEM_PARAMETERS, OUTPUT(result), global Real *restri
     OWN_TILE(n.queries, n.heads);
     const long head = own_head;
     HEAD_OPERANDS;
+    if (get_local_id(0) == 0) hiding = masks;
     Real out[4][4] = {{0}}, sums[4] = {0}, largest[4], tile[4][4], mine[4];
     EACH(i) largest[i] = -INFINITY;
     long start = 0;
     do {
-        score(q, first, k, start, masks, false, scale, stage, shared, tile);
+        score(q, first, k, start, &hiding, scale, stage, shared, tile);
         EACH(i) {
             mine[i] = largest[i];
             EACH(j) mine[i] = fmax(mine[i], tile[i][j]);
@@ -162,15 +180,20 @@ kernel void attend_tiles(PROBLEM_PARAMETERS, OUTPUT(result), global Real *restri
     STORE_TILE(out, 1, result, n.queries, n.value_width);
 }
 
-// Turns scores into weights, and the weights' gradients into the scores'. A query past the end has
-// only hidden scores, and reads the last one's statistics.
-#define DIFFERENTIATE(query)                                                                 \
+// Turns a tile of scores into weights. A query past the end has only hidden scores, and reads the last
+// one's statistics.
+#define TO_WEIGHTS(query)                                                                    \
     EACH(i) EACH(j) {                                                                        \
         const long row = first_row + min(query, n.queries - 1);                              \
-        const Real weight = exp(weights[i][j] - statistics[2 * row]) * statistics[2 * row + 1]; \
-        const Real mean = means[row];                                                        \
-        weights[i][j] = weights[i][j] == -INFINITY ? 0 : weight;                             \
-        slopes[i][j] = SLOPE(weights[i][j], slopes[i][j], mean);                             \
+        const Real weight = exp(tile[i][j] - statistics[2 * row]) * statistics[2 * row + 1]; \
+        tile[i][j] = tile[i][j] == -INFINITY ? 0 : weight;                                   \
+    }
+
+// Turns a tile of the weights' gradients into the scores'. The weights wait in `shared`, not in registers.
+#define TO_SLOPES(query)                                                                     \
+    EACH(i) EACH(j) {                                                                        \
+        const Real mean = means[first_row + min(query, n.queries - 1)];                      \
+        tile[i][j] = SLOPE(OWN(shared, i, j), tile[i][j], mean);            \
     }
 
 // `of_scores` is dense and holds zeros, or is null.
@@ -179,14 +202,17 @@ kernel void query_gradient_tiles(GRADIENT_PARAMETERS, OUTPUT(of_queries),
     OWN_TILE(n.queries, n.heads);
     const long head = own_head;
     HEAD_OPERANDS;
+    if (get_local_id(0) == 0) hiding = masks;
     MATRIX(g, upstream, head, n.queries, n.value_width);
-    Real sums[4][4] = {{0}}, weights[4][4], slopes[4][4];
+    Real sums[4][4] = {{0}}, tile[4][4];
     long start = 0;
     do {
-        score(q, first, k, start, masks, false, scale, stage, shared, weights);
-        dots(g, first, v, start, stage, slopes);
-        DIFFERENTIATE(first + ROW(i))
-        weigh(slopes, k, start, first_column, stage, shared, sums);
+        score(q, first, k, start, &hiding, scale, stage, shared, tile);
+        TO_WEIGHTS(first + ROW(i))
+        share_tile(tile, shared);
+        dots(g, first, v, start, stage, tile);
+        TO_SLOPES(first + ROW(i))
+        weigh(tile, k, start, first_column, stage, shared, sums);
         if (of_scores && first_column == 0) {
             const Place dense = {first_row * n.keys, n.keys, 1};
             store_shared(shared, 1, of_scores, dense, first, start, n.queries, n.keys);
@@ -195,23 +221,55 @@ kernel void query_gradient_tiles(GRADIENT_PARAMETERS, OUTPUT(of_queries),
     STORE_TILE(sums, scale, of_queries, n.queries, n.width);
 }
 
+// It goes through each tile of the queries of each head of the group twice: for the values' gradient,
+// and then for the keys'. Both passes are one piece of code on operands that take turns. Written one
+// after the other, each keeps addresses of its own throughout, and the kernel takes far more registers.
 kernel void key_gradient_tiles(GRADIENT_PARAMETERS, OUTPUT(of_keys), OUTPUT(of_values), long chunks) {
     OWN_TILE(n.keys, n.heads / n.group);
-    Real key_sums[4][4] = {{0}}, value_sums[4][4] = {{0}}, weights[4][4], slopes[4][4];
-    // Each step is a tile of the queries of one head of the group.
+    Real sums[4][4] = {{0}}, other_sums[4][4] = {{0}}, tile[4][4];
     const long earliest = first_query_of(n, first);
-    const long tiles = max((n.queries - earliest + TILE - 1) / TILE, 1L);
-    long step = 0;
-    do {
-        const long head = own_head * n.group + step / tiles, start = earliest + step % tiles * TILE;
+    long head = own_head * n.group, start = earliest;
+    // The two sides of each pass's dot products.
+    local Matrix keyed[2], queried[2];
+    if (get_local_id(0) == 0) {
         HEAD_OPERANDS;
         MATRIX(g, upstream, head, n.queries, n.value_width);
-        score(k, first, q, start, masks, true, scale, stage, shared, weights);
-        dots(v, first, g, start, stage, slopes);
-        DIFFERENTIATE(start + COLUMN(j))
-        weigh(weights, g, start, first_column, stage, shared, value_sums);
-        weigh(slopes, q, start, first_column, stage, shared, key_sums);
-    } while (++step < tiles * n.group);
-    STORE_TILE(key_sums, scale, of_keys, n.keys, n.width);
-    STORE_TILE(value_sums, 1, of_values, n.keys, n.value_width);
+        keyed[0] = k;
+        keyed[1] = v;
+        queried[0] = q;
+        queried[1] = g;
+        hiding = masks;
+    }
+    int is_for_keys = 0;
+    do {
+        const long first_row = (batch * n.heads + head) * n.queries;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (!is_for_keys) share_masks(hiding, start, first, true, shared);
+        dots(keyed[is_for_keys], first, queried[is_for_keys], start, stage, tile);
+        if (is_for_keys) {
+            TO_SLOPES(start + COLUMN(j))
+        } else {
+            to_scores(tile, scale, shared);
+            TO_WEIGHTS(start + COLUMN(j))
+        }
+        weigh(tile, queried[!is_for_keys], start, first_column, stage, shared, sums);
+        EACH(i) EACH(j) {
+            const Real sum = sums[i][j];
+            sums[i][j] = other_sums[i][j];
+            other_sums[i][j] = sum;
+        }
+        const bool ends_head = is_for_keys && start + TILE >= n.queries;
+        start = ends_head ? earliest : start + is_for_keys * TILE;
+        head += ends_head;
+        if (ends_head && get_local_id(0) == 0) {
+            queried[0].place.start += queries_at.head;
+            queried[1].place.start += upstream_at.head;
+            hiding.keys_at.start += key_mask_at.head;
+            hiding.pairs_at.start += mask_at.head;
+            hiding.bias_at.start += bias_at.head;
+        }
+        is_for_keys = !is_for_keys;
+    } while (head < (own_head + 1) * n.group);
+    STORE_TILE(other_sums, scale, of_keys, n.keys, n.width);
+    STORE_TILE(sums, 1, of_values, n.keys, n.value_width);
 }
