@@ -1,7 +1,7 @@
 //! Batch norm on an OpenCL device. The kernels take dense tensors, so any other view is copied.
 
 use super::OpenCl;
-use super::launch::{Argument, Binder, Source, real};
+use super::launch::{Argument, Binder, Local, Source, real};
 use super::memory::Dense;
 use crate::traits::{
     BatchNormKernel, BatchSums, ChannelNorm, ChannelOrder, MemoryKernel, ReduceKernel, ReducePlan,
@@ -10,12 +10,16 @@ use crate::traits::{
 use crate::{Buffer, Layout, Result, View};
 
 static BATCH_NORM: Source = source!("batch_norm.cl");
+static PARTS: Source = source!("../reduce/team.cl", "parts.cl");
 
 /// The elements that make a work-item's share on a CPU driver, and a group's on a GPU.
 const SHARE: usize = 4096;
 
 impl BatchNormKernel for OpenCl {
     fn find_channel_moments(&self, source: View<'_>) -> Result<Buffer> {
+        if self.is_gpu_style() && source.layout().rank() > 2 {
+            return self.moments_by_parts(source);
+        }
         let (channels, dtype) = (source.layout().sizes()[1], source.dtype());
         let (found, out) = (
             super::reduce::moments(self, &ReducePlan::variance_by_channel(source)?)?,
@@ -74,6 +78,32 @@ impl BatchNormKernel for OpenCl {
             ],
         )?;
         self.reduce_axes(Reduction::Sum, View::new(&sums, &layout)?, &[2, 3])
+    }
+}
+
+impl OpenCl {
+    /// The moments of images in two launches, where a general variance takes ten.
+    fn moments_by_parts(&self, source: View<'_>) -> Result<Buffer> {
+        let (layout, dtype) = (source.layout(), source.dtype());
+        let (channels, step) = (layout.sizes()[1], layout.strides()[1]);
+        let [places] = Layout::coalesce([&layout.select(1, 0)?]);
+        let (count, span) = (places.len(), places.len().min(SHARE));
+        let parts = count.div_ceil(span);
+        let run = |name, [rows, len]: [usize; 2], rest: &[&dyn Argument]| {
+            let kernel = self.kernel(&PARTS, name, &[dtype], &[])?;
+            let group = kernel.group_size(256);
+            let lanes = len.div_ceil(4).next_power_of_two().min(group);
+            let teams: &[&dyn Argument] =
+                &[&[rows, len], &(lanes as i32), &Local(group * dtype.size())];
+            kernel.run_groups(rows.div_ceil(group / lanes), group, &[teams, rest].concat())
+        };
+        let (x, partial) = (source.buffer(), self.allocate(dtype, 2 * channels * parts)?);
+        let share = real((count.next_power_of_two() as f64).recip(), dtype);
+        let rest: [&dyn Argument; _] = [&[parts, count], &share, x, &step, &places, &partial];
+        run("channel_part_moments", [channels * parts, span], &rest)?;
+        let out = self.allocate(dtype, 3 * channels)?;
+        let rest: [&dyn Argument; _] = [&[span, count], x, &places.offset(), &step, &partial, &out];
+        run("channel_whole_moments", [channels, parts], &rest).map(|()| out)
     }
 }
 
