@@ -37,6 +37,13 @@ pub fn cases<D: Device>(t: &mut Trial<D>) {
         t.case(format!("rmsprop with momentum {momentum}"), |t| steps::<f32, D>(t, update));
     }
     t.case("adam f64", |t| steps::<f64, D>(t, adam));
+    t.case("adam on several weights", |t| {
+        let mut norm = LayerNormOf::<usize, f32, D>::with_sizes(&t.dev, t.size(5, 9001));
+        let x = t.data::<_, f32>((2, t.size(5, 9001)));
+        let gradients = norm.forward(&x).backward_with(&t.data(x.shape()));
+        Adam::new(0.1).eps(1.0).step(&mut norm, &gradients).expect("the kernel runs");
+        t.values(&norm.forward(&x));
+    });
 }
 
 fn copy<E: Element, D: Device>(t: &mut Case<D>) {

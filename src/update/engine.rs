@@ -11,6 +11,7 @@ use super::rule::{AnyRule, UpdateRule};
 use super::schedule::{Schedule, not_negative};
 use super::state::{Snapshot, States};
 use super::step::{RawStep, Scratch};
+use super::together;
 use crate::autograd::Gradients;
 use crate::error::Result;
 use crate::module::{Module, NamedParam, check_ties};
@@ -94,7 +95,8 @@ impl Engine {
             for tensor in &mut self.states.of(parameter).tensors {
                 tensor.compact_mut()?;
             }
-            let is_fit = !gradient.dtype().is_half() && gradient.is_compact();
+            let is_run = gradient.device().updates_together() && gradient.layout().is_contiguous();
+            let is_fit = !gradient.dtype().is_half() && (is_run || gradient.is_compact());
             let gradient = if is_fit {
                 gradient
             } else {
@@ -112,14 +114,16 @@ impl Engine {
             prepared.push((parameter, part, gradient, scratch));
         }
         let (scheduled, names) = (self.scheduled_rate(), &names[..]);
-        for (whole, mut part, gradient, scratch) in prepared {
+        let mut waiting = Vec::new();
+        let outcome = prepared.into_iter().try_for_each(|(whole, mut part, gradient, scratch)| {
             let (factor, decay) = self.settings_of(whole);
+            let may_wait = part.is_none() && gradient.device().updates_together();
             let (parameter, state) = match &mut part {
                 Some(part) => (&part.parameter, &mut part.state),
                 None => (whole, self.states.of(whole)),
             };
             let rate = scheduled * factor;
-            self.rule.update_raw(RawStep {
+            let left = self.rule.update_raw(RawStep {
                 parameter,
                 gradient,
                 scratch,
@@ -127,9 +131,13 @@ impl Engine {
                 state,
                 rate,
                 decay,
+                may_wait,
+                waiting: None,
             })?;
-            part.map_or(Ok(()), |part| part.write_back(whole, self.states.of(whole)))?;
-        }
+            waiting.extend(left.map(|left| (whole, left)));
+            part.map_or(Ok(()), |part| part.write_back(whole, self.states.of(whole)))
+        });
+        outcome.and(together::finish_all(waiting, &mut self.states))?;
         self.steps += 1;
         Ok(())
     }

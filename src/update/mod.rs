@@ -11,6 +11,7 @@ mod rule;
 mod schedule;
 mod state;
 mod step;
+mod together;
 
 pub use engine::Engine;
 pub use group::ParamGroup;

@@ -7,6 +7,7 @@ use tensure_kernels::{AnyDevice, DType, Device, Float};
 
 use super::rows::ZeroRows;
 use super::step::{RawStep, Step};
+use super::together::Waiting;
 use crate::error::Result;
 
 /// How an optimizer changes one parameter. An [`Engine`](super::Engine) makes an optimizer of it.
@@ -61,7 +62,7 @@ pub trait UpdateRule: Debug + Send + Sync + 'static {
 
 /// An [`UpdateRule`] that can be `dyn`. Other crates cannot name it.
 pub trait AnyRule: Debug + Send + Sync {
-    fn update_raw(&self, step: RawStep<'_>) -> Result<()>;
+    fn update_raw(&self, step: RawStep<'_>) -> Result<Option<Waiting>>;
     fn names(&self) -> Vec<&'static str>;
     fn sizes(&self, name: &str, weight: &[usize]) -> Vec<usize>;
     fn with_zero_rows(&self, decay: f64) -> ZeroRows;
@@ -69,8 +70,8 @@ pub trait AnyRule: Debug + Send + Sync {
 }
 
 impl<R: UpdateRule> AnyRule for R {
-    fn update_raw(&self, step: RawStep<'_>) -> Result<()> {
-        fn on<D: Device>(rule: &impl UpdateRule, step: RawStep<'_>) -> Result<()> {
+    fn update_raw(&self, step: RawStep<'_>) -> Result<Option<Waiting>> {
+        fn on<D: Device>(rule: &impl UpdateRule, step: RawStep<'_>) -> Result<Option<Waiting>> {
             match step.gradient.dtype() {
                 DType::F64 => Step::<f64, D>::run(step, |step| rule.update(step)),
                 _ => Step::<f32, D>::run(step, |step| rule.update(step)),

@@ -2,15 +2,16 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use smallvec::SmallVec;
 use tensure_kernels::cpu::Cpu;
-use tensure_kernels::traits::{self, Update};
+use tensure_kernels::traits::Update;
 use tensure_kernels::{Buffer, Device, Float};
 use tensure_shapes::DynShape;
 
 use super::state::State;
-use crate::error::Result;
+use super::together::{self, Operands, Waiting};
+use crate::error::{Error, Result};
 use crate::module::NamedParam;
 use crate::ops::elementwise::raw::cast;
 use crate::raw::RawTensor;
@@ -20,7 +21,8 @@ use crate::tensor::{Tensor, Types};
 ///
 /// Its tensors are untracked. A rule computes new ones with any operations and sets them, or calls
 /// one of the fused updates. Those make one pass over memory, write in place where nothing else
-/// holds the weight, and use the first of the rule's states.
+/// holds the weight, and use the first of the rule's states. On OpenCL, the fused updates that end the
+/// steps of many parameters share a launch.
 ///
 /// ```
 /// # use tensure::prelude::*;
@@ -48,7 +50,11 @@ use crate::tensor::{Tensor, Types};
 /// # Ok::<(), tensure::Error>(())
 /// ```
 pub struct Step<'a, E = f32, D = Cpu> {
-    raw: RawStep<'a>,
+    parameter: &'a NamedParam,
+    /// Locked, because reading a tensor first runs any update that waits.
+    raw: Mutex<RawStep<'a>>,
+    /// Why such an update failed.
+    failure: OnceLock<Error>,
     types: Types<DynShape, E, D>,
 }
 
@@ -61,15 +67,18 @@ pub struct RawStep<'a> {
     pub(super) state: &'a mut State,
     pub(super) rate: f64,
     pub(super) decay: f64,
+    /// Whether the last fused update may be left to run with those of other parameters.
+    pub(super) may_wait: bool,
+    pub(super) waiting: Option<Update>,
 }
 
 /// The memory that a step takes before it changes anything, so that little is left to fail.
 #[derive(Default)]
 pub(super) struct Scratch {
     /// The weight so far, unless that is the parameter's own tensor.
-    weight: Option<RawTensor>,
+    pub weight: Option<RawTensor>,
     /// Where a fused update writes if something else holds the weight.
-    spare: Option<Buffer>,
+    pub spare: Option<Buffer>,
     /// Whether the weight is kept afterwards, as the parameter's master copy.
     pub is_master: bool,
 }
@@ -88,47 +97,72 @@ impl Scratch {
             (is_fit && own.is_shared()).then(|| own.device().allocate(dtype, parameter.numel()));
         Ok(Self { weight, spare: spare.transpose()?, is_master: false })
     }
+
+    /// Ends a step, and gives the parameter the result.
+    pub fn finish(self, parameter: &NamedParam, state: &mut State) -> Result<()> {
+        if let Some(weight) = self.weight {
+            parameter.slot.replace(&cast(&weight, parameter.dtype())?)?;
+            state.master = self.is_master.then_some(weight);
+        }
+        state.steps += 1;
+        Ok(())
+    }
 }
 
 impl<'a, E: Float, D: Device> Step<'a, E, D> {
-    /// Lets `update` work on a step, and gives the parameter the result.
+    /// Lets `update` work on a step, and gives the parameter the result or else what is left to do.
     pub(super) fn run(
         raw: RawStep<'a>,
         update: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<()> {
-        let mut step = Self { raw, types: PhantomData };
+    ) -> Result<Option<Waiting>> {
+        let (parameter, failure) = (raw.parameter, OnceLock::new());
+        let mut step = Self { parameter, raw: Mutex::new(raw), failure, types: PhantomData };
         update(&mut step)?;
-        step.raw.finish()
+        step.failure.into_inner().map_or(Ok(()), Err)?;
+        step.raw.into_inner().unwrap_or_else(PoisonError::into_inner).finish()
+    }
+
+    fn raw(&self) -> MutexGuard<'_, RawStep<'a>> {
+        self.raw.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The step with all of its updates so far.
+    fn current(&self) -> MutexGuard<'_, RawStep<'a>> {
+        let mut raw = self.raw();
+        if let Err(error) = raw.catch_up() {
+            self.failure.get_or_init(|| error);
+        }
+        raw
     }
 
     /// The parameter's path.
     pub fn name(&self) -> &str {
-        self.raw.parameter.name()
+        self.parameter.name()
     }
 
     /// Which of this parameter's steps it is, counted from 1.
     pub fn number(&self) -> u64 {
-        self.raw.state.steps + 1
+        self.raw().state.steps + 1
     }
 
     /// The learning rate, with the schedule and the parameter's group applied.
     pub fn learning_rate(&self) -> f64 {
-        self.raw.rate
+        self.raw().rate
     }
 
     /// The weight decay of the parameter's group, or else the optimizer's. The rule applies it.
     pub fn weight_decay(&self) -> f64 {
-        self.raw.decay
+        self.raw().decay
     }
 
     /// The weight.
     pub fn weight(&self) -> Tensor<DynShape, E, D> {
-        Tensor::wrap(self.raw.weight())
+        Tensor::wrap(self.current().weight())
     }
 
     /// The gradient.
     pub fn gradient(&self) -> Tensor<DynShape, E, D> {
-        Tensor::wrap(self.raw.gradient.clone())
+        Tensor::wrap(self.raw().gradient.clone())
     }
 
     /// One of the tensors that the rule keeps.
@@ -137,7 +171,8 @@ impl<'a, E: Float, D: Device> Step<'a, E, D> {
     ///
     /// If the name is not among the rule's [`state_names`](super::UpdateRule::state_names).
     pub fn state(&self, name: &str) -> Result<Tensor<DynShape, E, D>> {
-        Ok(Tensor::wrap(self.raw.state.tensors[self.raw.position(name)?].clone()))
+        let raw = self.current();
+        Ok(Tensor::wrap(raw.state.tensors[raw.position(name)?].clone()))
     }
 
     /// Replaces the weight.
@@ -146,8 +181,8 @@ impl<'a, E: Float, D: Device> Step<'a, E, D> {
     ///
     /// If the new one has other sizes, or is on another device.
     pub fn set_weight(&mut self, weight: Tensor<DynShape, E, D>) -> Result<()> {
-        let weight = self.raw.fitting("weight", &self.raw.gradient, weight.var.into_raw())?;
-        self.raw.scratch.weight = Some(weight);
+        let mut raw = self.current();
+        raw.scratch.weight = Some(raw.fitting("weight", &raw.gradient, weight.var.into_raw())?);
         Ok(())
     }
 
@@ -157,8 +192,8 @@ impl<'a, E: Float, D: Device> Step<'a, E, D> {
     ///
     /// Those of [`set_weight`](Self::set_weight).
     pub fn set_gradient(&mut self, gradient: Tensor<DynShape, E, D>) -> Result<()> {
-        self.raw.gradient =
-            self.raw.fitting("gradient", &self.raw.gradient, gradient.var.into_raw())?;
+        let mut raw = self.current();
+        raw.gradient = raw.fitting("gradient", &raw.gradient, gradient.var.into_raw())?;
         Ok(())
     }
 
@@ -168,10 +203,10 @@ impl<'a, E: Float, D: Device> Step<'a, E, D> {
     ///
     /// Those of [`state`](Self::state) and [`set_weight`](Self::set_weight).
     pub fn set_state(&mut self, name: &str, state: Tensor<DynShape, E, D>) -> Result<()> {
-        let position = self.raw.position(name)?;
-        let state =
-            self.raw.fitting(name, &self.raw.state.tensors[position], state.var.into_raw())?;
-        self.raw.state.tensors[position] = state;
+        let mut raw = self.current();
+        let position = raw.position(name)?;
+        let state = raw.fitting(name, &raw.state.tensors[position], state.var.into_raw())?;
+        raw.state.tensors[position] = state;
         Ok(())
     }
 
@@ -181,8 +216,8 @@ impl<'a, E: Float, D: Device> Step<'a, E, D> {
     ///
     /// If the rule keeps too few states, or they are not of the weight's size.
     pub fn sgd(&mut self, momentum: f64, nesterov: bool) -> Result<()> {
-        let RawStep { rate, decay, .. } = self.raw;
-        self.raw.fused(&Update::Sgd { rate, momentum, nesterov, decay })
+        let RawStep { rate, decay, .. } = *self.raw();
+        self.current().fused(&Update::Sgd { rate, momentum, nesterov, decay })
     }
 
     /// The fused update of [`Adam`](crate::optim::Adam). It takes two states: the averages of the
@@ -192,7 +227,8 @@ impl<'a, E: Float, D: Device> Step<'a, E, D> {
     ///
     /// Those of [`sgd`](Self::sgd).
     pub fn adam(&mut self, betas: [f64; 2], eps: f64) -> Result<()> {
-        self.raw.adam(betas, eps, self.raw.decay, 1.0)
+        let decay = self.weight_decay();
+        self.current().adam(betas, eps, decay, 1.0)
     }
 
     /// The fused update of [`AdamW`](crate::optim::AdamW), with the states of [`adam`](Self::adam).
@@ -201,7 +237,8 @@ impl<'a, E: Float, D: Device> Step<'a, E, D> {
     ///
     /// Those of [`sgd`](Self::sgd).
     pub fn adam_w(&mut self, betas: [f64; 2], eps: f64) -> Result<()> {
-        self.raw.adam(betas, eps, 0.0, 1.0 - self.raw.rate * self.raw.decay)
+        let shrink = 1.0 - self.learning_rate() * self.weight_decay();
+        self.current().adam(betas, eps, 0.0, shrink)
     }
 
     /// The fused update of [`RmsProp`](crate::optim::RmsProp). Its states are the average of the
@@ -211,14 +248,14 @@ impl<'a, E: Float, D: Device> Step<'a, E, D> {
     ///
     /// Those of [`sgd`](Self::sgd).
     pub fn rms_prop(&mut self, alpha: f64, eps: f64, momentum: f64, centered: bool) -> Result<()> {
-        let RawStep { rate, decay, .. } = self.raw;
-        self.raw.fused(&Update::RmsProp { rate, alpha, eps, decay, momentum, centered })
+        let RawStep { rate, decay, .. } = *self.raw();
+        self.current().fused(&Update::RmsProp { rate, alpha, eps, decay, momentum, centered })
     }
 }
 
 impl<E, D> fmt::Debug for Step<'_, E, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Step").field("parameter", self.raw.parameter).finish_non_exhaustive()
+        f.debug_struct("Step").field("parameter", self.parameter).finish_non_exhaustive()
     }
 }
 
@@ -257,6 +294,7 @@ impl RawStep<'_> {
         self.fused(&Update::Adam { rate, betas, scale, eps, decay, shrink })
     }
 
+    /// The update waits if it can, in case the rule does nothing more.
     fn fused(&mut self, update: &Update) -> Result<()> {
         let (kept, needed) = (self.state.tensors.len(), update.states());
         ensure!(
@@ -264,34 +302,27 @@ impl RawStep<'_> {
             Argument,
             "the update takes {needed} states, and the rule keeps {kept}"
         );
-        let (device, dtype) = (self.gradient.device(), self.gradient.dtype());
-        let (gradient, states) = (self.gradient.buffer()?, &mut self.state.tensors[..needed]);
-        let mut launch = |weight: &mut Buffer, previous: Option<&Buffer>| {
-            let mut step = traits::Step { weight, previous, gradient, states: SmallVec::new() };
-            for state in states.iter_mut() {
-                step.states.push(state.compact_mut()?);
-            }
-            device.update_weight(update, step)
-        };
-        let mut own = self.parameter.slot.write();
-        let weight = self.scratch.weight.as_mut().unwrap_or(&mut own);
-        if weight.is_compact() && !weight.is_shared() {
-            return launch(weight.compact_mut()?, None);
-        }
-        let len = self.parameter.numel();
-        let mut next =
-            self.scratch.spare.take().map_or_else(|| weight.device().allocate(dtype, len), Ok)?;
-        launch(&mut next, Some(weight.compact()?.buffer()?))?;
-        *weight = RawTensor::dense(next, weight.sizes())?;
-        Ok(())
+        let fits = |state: &RawTensor| state.layout().len() == self.parameter.numel();
+        let waits = self.may_wait && self.state.tensors[..needed].iter().all(fits);
+        self.waiting = Some(*update);
+        if waits { Ok(()) } else { self.catch_up() }
     }
 
-    fn finish(self) -> Result<()> {
-        if let Some(weight) = self.scratch.weight {
-            self.parameter.slot.replace(&cast(&weight, self.parameter.dtype())?)?;
-            self.state.master = self.scratch.is_master.then_some(weight);
+    /// Runs any update that waits.
+    fn catch_up(&mut self) -> Result<()> {
+        let Some(update) = self.waiting.take() else { return Ok(()) };
+        let Self { parameter, gradient, scratch, state, .. } = self;
+        together::run(
+            update,
+            &mut [Operands { parameter, gradient, scratch, states: &mut state.tensors }],
+        )
+    }
+
+    fn finish(self) -> Result<Option<Waiting>> {
+        let Self { parameter, gradient, scratch, state, waiting, .. } = self;
+        match waiting {
+            Some(update) => Ok(Some(Waiting { update, gradient, scratch })),
+            None => scratch.finish(parameter, state).map(|()| None),
         }
-        self.state.steps += 1;
-        Ok(())
     }
 }

@@ -85,19 +85,29 @@ pub struct Step<'a> {
 
 impl Step<'_> {
     pub(crate) fn check(&self, update: &Update) -> Result<()> {
+        self.expect_len(self.gradient.len())?;
+        self.check_from(update, 0)
+    }
+
+    /// For a gradient that is a part of its buffer, from `start`.
+    pub(crate) fn check_from(&self, update: &Update, start: usize) -> Result<()> {
         let (count, needed) = (self.states.len(), update.states());
         ensure!(count == needed, Argument, "the update keeps {needed} states, not {count}");
-        for buffer in
-            self.states.iter().map(|state| &**state).chain(self.previous).chain([self.gradient])
-        {
-            let (len, expected) = (buffer.len(), self.weight.len());
-            ensure!(
-                len == expected,
-                Shape,
-                "a weight of {expected} elements has state or a gradient of {len}"
-            );
+        for buffer in self.states.iter().map(|state| &**state).chain(self.previous) {
+            self.expect_len(buffer.len())?;
             buffer.expect_dtype(self.weight.dtype())?;
         }
+        self.expect_len(self.gradient.len().saturating_sub(start).min(self.weight.len()))?;
+        self.gradient.expect_dtype(self.weight.dtype())
+    }
+
+    fn expect_len(&self, len: usize) -> Result<()> {
+        let expected = self.weight.len();
+        ensure!(
+            len == expected,
+            Shape,
+            "a weight of {expected} elements has state or a gradient of {len}"
+        );
         Ok(())
     }
 }
@@ -106,4 +116,15 @@ impl Step<'_> {
 pub trait OptimizerKernel: Sealed {
     /// Takes one step.
     fn update_weight(&self, update: &Update, step: Step<'_>) -> Result<()>;
+
+    /// Whether it has [`update_weights`](Self::update_weights).
+    fn updates_together(&self) -> bool {
+        false
+    }
+
+    /// Takes a step of each of several weights, in few launches. Beside each is the place in its
+    /// gradient's buffer where the gradient starts, and that buffer may be longer.
+    fn update_weights(&self, _update: &Update, _steps: &mut [(Step<'_>, usize)]) -> Result<()> {
+        bail!(Device, "this device steps one weight at a time")
+    }
 }
