@@ -21,6 +21,10 @@ pub fn cases<D: Device>(t: &mut Trial<D>) {
         let settings = Conv::new().stride(3).dilation(2).padding(1).output_padding(2);
         t.gradients(x.conv_transpose1d(&t.input((3, 2, 3)), Some(&t.input((2,))), settings));
     });
+    t.case("long sums", |t| {
+        let x = t.input::<_, f32>((1, t.size(1, 70), t.size(520, 3000)));
+        t.gradients(x.conv1d(&t.input((2, x.shape().1, t.size(2, 9))), None, Conv::new()));
+    });
     t.case("batch norm", |t| batch_norm::<f32, D>(t, true));
     t.case("batch norm, eval, f64", |t| batch_norm::<f64, D>(t, false));
 }

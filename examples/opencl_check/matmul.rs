@@ -19,6 +19,8 @@ pub fn cases<D: Device>(t: &mut Trial<D>) {
     t.case("bf16", |t| {
         product::<bf16, D>(t, 1, [t.size(9, 131), t.size(17, 270), t.size(17, 140)])
     });
+    t.case("f16 weights", half_weights::<f16, D>);
+    t.case("bf16 weights", half_weights::<bf16, D>);
     t.case("complex", |t| product::<Complex32, D>(t, 1, [9, t.size(5, 70), t.size(8, 33)]));
     t.case("u8", |t| values::<u8, D>(t, [9, t.size(19, 300), 35]));
     t.case("i64", |t| values::<i64, D>(t, [9, t.size(5, 300), 11]));
@@ -39,6 +41,20 @@ pub fn cases<D: Device>(t: &mut Trial<D>) {
 
 fn product<E: Differentiable, D: Device>(t: &Case<D>, batch: usize, [m, k, n]: [usize; 3]) {
     t.gradients(t.input::<_, E>((batch, m, k)).matmul(&t.input((batch, k, n))));
+}
+
+/// A layer that keeps its weight in halves, on each number of rows that has kernels of its own.
+fn half_weights<E: Float, D: Device>(t: &mut Case<D>) {
+    let (inputs, outputs) = (t.size(20, 300), t.size(9, 140));
+    let mut layer = LinearOf::<usize, usize, f32, D>::with_sizes(&t.dev, inputs, outputs);
+    let mut state = StateDict::new();
+    state.insert("weight", &t.data::<_, E>((outputs, inputs)));
+    state.insert("bias", &t.data::<_, f32>((outputs,)));
+    layer.freeze();
+    layer.load_state_dict(&state, LoadOptions::new().keep_half()).expect("it fits");
+    for rows in [1, 2, t.size(10, 131)] {
+        t.gradients(layer.forward(&t.input::<_, f32>((rows, inputs))));
+    }
 }
 
 fn values<E: Number, D: Device>(t: &Case<D>, [m, k, n]: [usize; 3]) {

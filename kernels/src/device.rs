@@ -87,6 +87,17 @@ impl AnyDevice {
         Cpu::recover(self).cloned().map_or_else(Cpu::try_default, Ok)
     }
 
+    /// Whether a small kernel costs far more to launch than to run, as on a GPU, so that even small
+    /// operations gain from being fused.
+    #[inline]
+    pub fn has_costly_launches(&self) -> bool {
+        match self {
+            Self::Cpu(_) => false,
+            #[cfg(feature = "opencl")]
+            Self::OpenCl(device) => device.family() == crate::opencl::KernelFamily::Gpu,
+        }
+    }
+
     /// Whether kernels of one device can use the buffers of the other.
     #[inline]
     pub fn shares_memory_with(&self, other: &Self) -> bool {

@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use super::{Epilogue, FusionKernel, Precision};
+use super::{Epilogue, FusionKernel, Precision, Program, RowProducts};
 use crate::{Buffer, DType, Layout, Result, View, ViewMut};
 
 /// A batch of matrix products: `(.., m, k)` by `(.., k, n)`, plus a bias of `(n,)` on every row.
@@ -84,6 +84,17 @@ pub trait MatMulKernel: FusionKernel {
     /// Whether a product may have an `f32` left side and halves on the right.
     fn widens_right_sides(&self) -> bool {
         false
+    }
+
+    /// Runs a program without reductions, some of whose inputs are products of one row. Only a device
+    /// with [costly launches](crate::AnyDevice::has_costly_launches) can.
+    fn run_on_products(
+        &self,
+        _program: &Program<'_>,
+        _products: &RowProducts<'_>,
+        _targets: &mut [ViewMut<'_>],
+    ) -> Result<()> {
+        bail!(Device, "this device does not fuse products of a row")
     }
 }
 

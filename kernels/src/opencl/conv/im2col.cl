@@ -1,5 +1,7 @@
 // Between images and matrices with a column for each pixel of a block.
 
+#if !FOR_GPU
+
 // Writes (channels, taps, images, rows, columns).
 kernel void conv_patches(ROW_PARAMETERS, Window window, global const Value *restrict input, Layout layout,
                          global Value *restrict patches) {
@@ -9,10 +11,6 @@ kernel void conv_patches(ROW_PARAMETERS, Window window, global const Value *rest
         const int y = source_of(down, row, term - channel * down.taps);
         const long start = row_start(layout, window.first_image + image, channel, y);
         global Value *to = patches + (((term * across.taps + tap_across) * window.images + image) * down.count + row) * across.count;
-#if FOR_GPU
-        const int x = source_of(across, lane, tap_across);
-        to[lane] = is_inside(down, y) && is_inside(across, x) ? input[start + x * layout.stride[3]] : 0;
-#else
         const int first = outputs_before(across, tap_across, 0);
         const int end = is_inside(down, y) ? outputs_before(across, tap_across, across.input) : first;
         const long step = across.stride * layout.stride[3];
@@ -29,7 +27,6 @@ kernel void conv_patches(ROW_PARAMETERS, Window window, global const Value *rest
         } else {
             for (int at = first; at < end; at++) to[at] = input[from + at * step];
         }
-#endif
     }
 }
 
@@ -41,13 +38,11 @@ kernel void conv_place(ROW_PARAMETERS, global const Value *restrict sums, int ha
         const Value addend = has_bias ? bias[channel] : 0;
         global const Value *from = sums + (channel * images + image) * pixels;
         global Value *to = out + row_start(block, image, channel, 0);
-#if FOR_GPU
-        to[lane] = from[lane] + addend;
-#else
         for (long at = 0; at < pixels; at++) to[at] = from[at] + addend;
-#endif
     }
 }
+
+#endif
 
 // Adds to each element of a region of the input the sources of the taps that read it. Each element
 // has one writer, so nothing needs atomics.

@@ -1,4 +1,4 @@
-//! Convolutions as matrix products over the patches of one block of the output after another.
+//! Convolutions on a CPU driver, as matrix products over the patches of one block of the output after another.
 
 use super::Job;
 use crate::opencl::matmul::Start;
@@ -60,10 +60,10 @@ fn weight_layout(job: &Job<'_>) -> Result<Layout> {
     Layout::dense(&[job.convolution.groups, job.convolution.outputs, terms(job)])
 }
 
-/// Blocks whose matrices fill a GPU, or stay in a CPU's last cache.
+/// Blocks whose matrices stay in the last cache.
 fn blocks(job: &Job<'_>) -> impl Iterator<Item = Block> {
     let [images, _, rows, columns] = job.convolution.output_sizes();
-    let elements: usize = if job.device.is_gpu_style() { 16 << 20 } else { 1 << 20 };
+    let elements: usize = 1 << 20;
     let per_pixel = job.convolution.groups.saturating_mul(terms(job).max(job.convolution.outputs));
     let blocks = Blocks::new([images, rows, columns], (elements / per_pixel).max(256));
     (0..blocks.count()).map(move |index| blocks.block(index))

@@ -3,11 +3,13 @@
 mod depthwise;
 mod direct;
 mod im2col;
+mod implicit;
 
 use smallvec::SmallVec;
 
 use super::OpenCl;
 use super::launch::{Argument, Longs, Source};
+use super::memory::Dense;
 use crate::traits::blocks::Block;
 use crate::traits::{
     ConvDirection, ConvExtras, ConvKernel, Convolution, Epilogue, MemoryKernel, SliceKernel,
@@ -30,14 +32,11 @@ impl ConvKernel for OpenCl {
         epilogue: Option<Epilogue<'_, '_>>,
     ) -> Result<Buffer> {
         let layout = self.convolution_layout(convolution, direction, images, weight, extras)?;
-        let mut out = self.allocate(images.dtype(), layout.len())?;
         if layout.is_empty() {
-            return Ok(out);
+            return self.allocate(images.dtype(), 0);
         }
         let job = Job::new(self, convolution, images.dtype())?;
-        let bias = extras.bias.map(|bias| self.copy_dense(bias)).transpose()?;
-        let target = ViewMut::new(&mut out, &layout)?;
-        job.convolve(direction, images, weight, bias.as_ref(), target)?;
+        let out = job.convolve(direction, images, weight, extras.bias, &layout)?;
         match epilogue {
             Some(epilogue) => epilogue.after(self, out),
             None => Ok(out),
@@ -63,6 +62,7 @@ impl ConvKernel for OpenCl {
         let gradient = match Method::choose(&job, ConvDirection::Forward) {
             Method::Depthwise => depthwise::weight_gradient(&job, input, upstream),
             Method::Direct(plan) => plan.weight_gradient(input, upstream),
+            Method::Implicit => implicit::weight_gradient(&job, input, upstream),
             Method::Im2col => im2col::weight_gradient(&job, input, upstream),
         };
         Ok((gradient?, None))
@@ -72,6 +72,8 @@ impl ConvKernel for OpenCl {
 enum Method<'a> {
     /// Each channel by itself.
     Depthwise,
+    /// On a GPU, a matrix product that gathers its patches into local memory.
+    Implicit,
     /// Sums straight from a padded copy of the input.
     Direct(direct::Plan<'a>),
     /// The patches of a bounded block of results are written out, and go through the matrix product.
@@ -86,9 +88,11 @@ impl<'a> Method<'a> {
             ConvDirection::Transposed => (inputs, width.input),
         };
         // A CPU driver takes longer to write a patch than to multiply it, unless many channels use it.
-        let prefers_direct = !job.device.is_gpu_style() && channels <= 128 && columns >= 8;
+        let prefers_direct = channels <= 128 && columns >= 8;
         if job.convolution.is_depthwise() {
             Self::Depthwise
+        } else if job.device.is_gpu_style() {
+            Self::Implicit
         } else if prefers_direct && let Some(plan) = direct::Plan::new(job, direction) {
             Self::Direct(plan)
         } else {
@@ -98,6 +102,7 @@ impl<'a> Method<'a> {
 }
 
 /// A convolution on a device.
+#[derive(Clone, Copy)]
 struct Job<'a> {
     device: &'a OpenCl,
     convolution: &'a Convolution,
@@ -122,15 +127,22 @@ impl<'a> Job<'a> {
         direction: ConvDirection,
         images: View<'_>,
         weight: View<'_>,
-        bias: Option<&Buffer>,
-        out: ViewMut<'_>,
-    ) -> Result<()> {
-        let (method, ViewMut { buffer: out, layout }) = (Method::choose(self, direction), out);
-        if let Method::Direct(plan) = method {
-            return plan.convolve(images, weight, bias, out);
+        bias: Option<View<'_>>,
+        layout: &Layout,
+    ) -> Result<Buffer> {
+        let method = Method::choose(self, direction);
+        if let Method::Implicit = method {
+            return implicit::convolve(self, direction, images, weight, bias, layout);
         }
-        let weight = &self.device.copy_dense(weight)?;
-        let has_terms = !images.layout().is_empty() && !weight.is_empty();
+        let mut result = self.device.allocate(self.dtype, layout.len())?;
+        let bias = bias.map(|bias| Dense::new(self.device, bias)).transpose()?;
+        let (out, bias) = (&mut result, bias.as_ref().map(Dense::buffer));
+        if let Method::Direct(plan) = method {
+            return plan.convolve(images, weight, bias, out).map(|()| result);
+        }
+        let dense = Dense::new(self.device, weight)?;
+        let has_terms = !images.layout().is_empty() && !weight.layout().is_empty();
+        let weight = dense.buffer();
         if direction == ConvDirection::Transposed || !has_terms {
             let target = ViewMut::new(out, layout)?;
             match bias {
@@ -152,7 +164,7 @@ impl<'a> Job<'a> {
             }
             (ConvDirection::Transposed, _) => im2col::add_transposed(self, images, weight, out)?,
         }
-        Ok(())
+        Ok(result)
     }
 
     fn taps(&self) -> usize {

@@ -59,7 +59,7 @@ kernel void run_by_columns(long items, GRID PARAMETERS) {
     BODY
 }
 
-#else
+#elif !PRODUCTS
 
 // A team takes `width` columns of `depth` rows, a row at a time. All rows are one group.
 #if FOR_GPU

@@ -73,7 +73,7 @@ impl FusionKernel for OpenCl {
             .map(|(.., over)| self.allocate(program.float, sizes(over).iter().product()));
         let parts = parts.collect::<Result<Vec<_>>>()?;
 
-        let Generated { parameters, body, arguments } = generate(program, targets, &parts);
+        let Generated { parameters, body, arguments, .. } = generate(program, targets, &parts, &[]);
         let own = [
             Define::Flag("BY_COLUMNS", by_columns),
             Define::Text("PARAMETERS", interned(parameters)),
@@ -137,6 +137,6 @@ impl OpenCl {
     }
 }
 
-fn common_divisor(a: usize, b: usize) -> usize {
+pub fn common_divisor(a: usize, b: usize) -> usize {
     if b == 0 { a } else { common_divisor(b, a % b) }
 }

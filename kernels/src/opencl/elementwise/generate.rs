@@ -6,13 +6,15 @@ use std::fmt::Write;
 
 use super::formula;
 use crate::opencl::launch::{Argument, real, value};
-use crate::traits::{Extent, Function, Instruction, Map, Opcode, Program, Reduction};
-use crate::{Buffer, DType, Layout, ViewMut};
+use crate::traits::{Extent, Function, Instruction, Map, Opcode, Program, Reduction, RowProduct};
+use crate::{Buffer, DType, Layout, View, ViewMut};
 
 /// A kernel's text, and the arguments for its parameters.
 #[derive(Default)]
 pub struct Generated<'a> {
     pub parameters: String,
+    /// What finds the line of each product's weight: see `products.cl`.
+    pub lines: String,
     pub body: String,
     pub arguments: Vec<Box<dyn Argument + 'a>>,
 }
@@ -27,6 +29,7 @@ struct Place {
 
 struct Generator<'a, 'p> {
     program: &'p Program<'a>,
+    products: &'p [RowProduct<'a>],
     /// The inputs, and then the targets.
     places: Vec<Place>,
     /// For each step, how many passes over its row must end before it can be computed.
@@ -40,17 +43,22 @@ macro_rules! emit {
     }};
 }
 
-/// `parts` has a buffer for each total.
+/// `parts` has a buffer for each total, and `products` take the place of inputs.
 pub fn generate<'a>(
     program: &Program<'a>,
     targets: &'a [ViewMut<'_>],
     parts: &'a [Buffer],
+    products: &[RowProduct<'a>],
 ) -> Generated<'a> {
-    let mut generator =
-        Generator { program, places: Vec::new(), phases: Vec::new(), out: Generated::default() };
-    for input in program.inputs {
-        generator.add_place("const ", input.buffer(), input.layout());
+    let (places, phases, out) = Default::default();
+    let mut generator = Generator { program, products, places, phases, out };
+    for (number, input) in program.inputs.iter().enumerate() {
+        match generator.product_of(number) {
+            Some(product) => generator.add_product(product),
+            None => generator.add_place("const ", input.buffer(), input.layout()),
+        }
     }
+    generator.out.lines = std::mem::take(&mut generator.out.body);
     for target in targets {
         generator.add_place("", target.buffer, target.layout);
     }
@@ -85,6 +93,25 @@ impl<'a> Generator<'a, '_> {
             }
         }
         self.places.push(Place { number, rank: layout.rank(), dtype: buffer.dtype() });
+    }
+
+    fn product_of(&self, input: usize) -> Option<usize> {
+        self.products.iter().position(|product| product.input == input)
+    }
+
+    /// Its place gives the number of a line of the weight.
+    fn add_product(&mut self, product: usize) {
+        let RowProduct { input, lines, weight, bias } = self.products[product];
+        self.add_place("const ", weight.buffer(), lines);
+        let line = self.locate(input, Extent::Element, "line");
+        emit!(self.out.body, "TAKE_LINE({product}, {input}, {line}) ");
+        let run = |view: View<'_>| [view.layout().offset() as isize, view.layout().strides()[0]];
+        self.add_parameter(format_args!("long first{input}, long step{input}"), run(weight));
+        self.add_parameter(format_args!("global const Real *bias{input}"), bias.map(View::buffer));
+        self.add_parameter(
+            format_args!("long bias_first{input}, long bias_step{input}"),
+            bias.map_or([0; 2], run),
+        );
     }
 
     /// Adds a step's own parameters, and finds its phase.
@@ -161,6 +188,11 @@ impl<'a> Generator<'a, '_> {
 
     fn add_value(&mut self, index: usize) {
         let Instruction { step, dtype, extent } = self.program.instructions[index];
+        if let Opcode::Input(input) = step
+            && let Some(product) = self.product_of(input)
+        {
+            return emit!(self.out.body, "const Lanes v{index} = sums[{product}]; ");
+        }
         let first_target = self.program.inputs.len();
         let mut read = |place: usize| {
             let (Place { number, .. }, at) =

@@ -6,9 +6,11 @@
 
 mod fused;
 mod generate;
+mod products;
 
 use std::array::from_fn;
 
+pub(super) use self::fused::common_divisor;
 use super::OpenCl;
 use super::launch::{Argument, Define, Kernel, Longs, Source, value};
 use crate::traits::{ElementwiseKernel, Function, MAX_OPERANDS, Map, Operand};

@@ -7,11 +7,11 @@
 mod packed;
 mod problem;
 mod thin;
-mod tiled;
+pub(super) mod tiled;
 
 use super::OpenCl;
 use super::launch::Source;
-use crate::traits::{MatMulKernel, MemoryKernel, Product};
+use crate::traits::{MatMulKernel, MemoryKernel, Product, Program, Row, RowProducts};
 use crate::{Buffer, DType, Result, View, ViewMut};
 use problem::{Matrices, Problem};
 
@@ -30,11 +30,32 @@ pub(super) enum Start<'a> {
 
 impl MatMulKernel for OpenCl {
     fn multiply_matrices(&self, product: &Product<'_>) -> Result<Buffer> {
+        let (left, right) = (product.left, product.right);
+        if self.is_gpu_style() && right.layout().rank() == 2 {
+            let weight = right.layout().swap_axes(0, 1);
+            let weight = View::new(right.buffer(), &weight)?;
+            if RowProducts::suit(left.dtype(), left.layout(), weight.layout()) {
+                return Row::Plain(left).multiply(self, weight, product.bias);
+            }
+        }
         let mut out = self.allocate(product.dtype(), product.result().len())?;
         let start = product.bias.map_or(Start::Zero, Start::Bias);
         let target = ViewMut::new(&mut out, product.result())?;
-        self.multiply_into(product.left, product.right, start, target)?;
+        self.multiply_into(left, right, start, target)?;
         Ok(out)
+    }
+
+    fn widens_right_sides(&self) -> bool {
+        true
+    }
+
+    fn run_on_products(
+        &self,
+        program: &Program<'_>,
+        products: &RowProducts<'_>,
+        targets: &mut [ViewMut<'_>],
+    ) -> Result<()> {
+        self.run_program_on_products(program, products, targets)
     }
 }
 
@@ -62,7 +83,6 @@ impl OpenCl {
     ) -> Result<()> {
         let bias = if let Start::Bias(bias) = start { Some(bias) } else { None };
         let (product, dtype) = (Product::new(left, right, bias)?, left.dtype());
-        right.buffer().expect_dtype(dtype)?;
         let (sizes, room) = (product.result().sizes(), target.layout.sizes());
         ensure!(sizes == room, Shape, "cannot write shape {sizes} into a region of shape {room}");
         ensure!(dtype != DType::Bool, DType, "cannot multiply matrices of {dtype}");

@@ -6,7 +6,6 @@
 
 #define COLUMNS (LANES * VECTORS)
 typedef PASTE(Value, LANES) Lanes;
-#define load_lanes PASTE(load, LANES)
 #define read_lanes PASTE(vload, LANES)
 #define write_lanes PASTE(vstore, LANES)
 
@@ -14,10 +13,10 @@ typedef PASTE(Value, LANES) Lanes;
 
 // Writes the 8 x 8 block whose columns start `step` apart in `source` as rows of a panel. Each
 // round of shuffles is one instruction on x86.
-INLINE void transpose(local Value *restrict panel, global const Stored *restrict source, long step) {
+INLINE void transpose(local Value *restrict panel, global const Right *restrict source, long step) {
     Value8 a[8], b[8];
 #pragma unroll
-    for (int i = 0; i < 8; i++) a[i] = load8(source, i * step);
+    for (int i = 0; i < 8; i++) a[i] = load_right8(source, i * step);
 #pragma unroll
     for (int i = 0; i < 8; i += 2) {
         const Value16 both = (Value16)(a[i], a[i + 1]);
@@ -38,7 +37,7 @@ INLINE void transpose(local Value *restrict panel, global const Stored *restrict
 }
 
 // Packs `depth` rows of `columns` into panels that start `pitch` apart. Zeros fill up the last.
-INLINE void pack_right(local Value *restrict panels, long pitch, global const Stored *restrict source,
+INLINE void pack_right(local Value *restrict panels, long pitch, global const Right *restrict source,
                        long row_step, long column_step, long depth, ulong columns) {
 #define COLUMN(j) (panels + (j) / COLUMNS * pitch + (j) % COLUMNS)
     const ulong whole = columns / 8 * 8;
@@ -46,7 +45,7 @@ INLINE void pack_right(local Value *restrict panels, long pitch, global const St
     if (column_step == 1) {
         packed_rows = depth;
         for (long p = 0; p < depth; p++) {
-            for (ulong j = 0; j < whole; j += 8) EIGHT(COLUMN(j) + p * COLUMNS) = load8(source, p * row_step + j);
+            for (ulong j = 0; j < whole; j += 8) EIGHT(COLUMN(j) + p * COLUMNS) = load_right8(source, p * row_step + j);
         }
     } else if (row_step == 1) {
         packed_rows = depth / 8 * 8;
@@ -59,33 +58,33 @@ INLINE void pack_right(local Value *restrict panels, long pitch, global const St
     for (ulong j = 0; j < (columns + COLUMNS - 1) / COLUMNS * COLUMNS; j++) {
 #pragma unroll 1
         for (long p = j < whole ? packed_rows : 0; p < depth; p++) {
-            COLUMN(j)[p * COLUMNS] = j < columns ? load(source, p * row_step + (long)j * column_step) : 0;
+            COLUMN(j)[p * COLUMNS] = j < columns ? load_right(source, p * row_step + (long)j * column_step) : 0;
         }
     }
 }
 
 // Copies ROWS rows, of which `rows` exist, keeping the direction that memory runs in. Returns the
 // distances between the copy's rows and between its columns.
-INLINE long2 pack_left(local Value *restrict strip, global const Stored *restrict source, long row_step,
+INLINE long2 pack_left(local Value *restrict strip, global const Left *restrict source, long row_step,
                        long column_step, long rows, long depth) {
     if (row_step == 1 && rows >= 8) {
-        for (long p = 0; p < depth; p++) EIGHT(strip + 8 * p) = load8(source, p * column_step);
+        for (long p = 0; p < depth; p++) EIGHT(strip + 8 * p) = load_left8(source, p * column_step);
         return (long2)(1, 8);
     }
     const long pitch = (depth + 7) / 8 * 8, whole = column_step == 1 ? depth / 8 * 8 : 0;
 #pragma unroll 1
     for (long i = 0; i < ROWS; i++) {
         const long start = least(i, rows - 1) * row_step;
-        for (long p = 0; p < whole; p += 8) EIGHT(strip + i * pitch + p) = load8(source, start + p);
+        for (long p = 0; p < whole; p += 8) EIGHT(strip + i * pitch + p) = load_left8(source, start + p);
 #pragma unroll 1
-        for (long p = whole; p < depth; p++) strip[i * pitch + p] = load(source, start + p * column_step);
+        for (long p = whole; p < depth; p++) strip[i * pitch + p] = load_left(source, start + p * column_step);
     }
     return (long2)(pitch, 1);
 }
 
 // Multiplies a strip by a panel into the tile at `row` and `column`, of which `rows` and `columns` exist.
 INLINE void multiply_tile(const Product product, const Job job, local const Value *strip, long2 steps,
-                          local const Lanes *panel, long depth, global const Stored *bias,
+                          local const Lanes *panel, long depth, global const Bias *bias,
                           global Value *target, long row, long column, long rows, long columns) {
     Lanes sums[ROWS * VECTORS];
 #pragma unroll
@@ -105,7 +104,7 @@ INLINE void multiply_tile(const Product product, const Job job, local const Valu
             if (i / VECTORS >= rows) continue;
             global Value *out = target + job.target + r * product.target_row + c;
             Lanes sum = sums[i];
-            if (product.has_bias) sum += load_lanes(bias, bias_of(product, r, c));
+            if (product.has_bias) sum += PASTE(load_bias, LANES)(bias, bias_of(product, r, c));
             if (product.accumulate) sum += read_lanes(0, out);
             write_lanes(sum, 0, out);
         }

@@ -5,7 +5,7 @@ use super::super::launch::{Define, Local, Source};
 use super::Problem;
 use crate::Result;
 
-static PACKED: Source = source!("product.cl", "packed.cl");
+static PACKED: Source = source!("blocks.cl", "product.cl", "packed.cl");
 
 /// The most steps of `k` in one pass. A strip of this length stays in the first-level cache.
 const STRETCH: usize = 256;
@@ -25,7 +25,7 @@ impl OpenCl {
         let lanes = columns.min(16);
         let defines = [("ROWS", rows), ("LANES", lanes), ("VECTORS", columns / lanes)];
         let defines = defines.map(|(name, number)| Define::Number(name, number));
-        let kernel = self.kernel(&PACKED, "matmul_packed", &[dtype], &defines)?;
+        let kernel = problem.kernel(self, &PACKED, "matmul_packed", &defines)?;
 
         let room = kernel.local_memory().min(PANELS) / size;
         let longest = (room / (2 * columns + 8) / 8 * 8).clamp(8, STRETCH);

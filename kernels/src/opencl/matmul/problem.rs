@@ -1,6 +1,7 @@
 //! A batch of products as the kernels see it, and its rewritings.
 
-use super::super::launch::{Argument, Binder, Longs};
+use super::super::OpenCl;
+use super::super::launch::{Argument, Binder, Define, Kernel, Longs, Source};
 use crate::traits::Product;
 use crate::{Buffer, DType, Layout, Result};
 
@@ -81,6 +82,23 @@ impl<'a> Problem<'a> {
         let problem =
             Self { dtype, m, k, n, left, right, target, bias, accumulate, negate: false, span };
         problem.stacked().unwrap_or(problem)
+    }
+
+    /// A kernel that starts from `product.cl`, built for the types of the two sides.
+    pub fn kernel<'d>(
+        &self,
+        device: &'d OpenCl,
+        source: &'static Source,
+        name: &'static str,
+        defines: &[Define],
+    ) -> Result<Kernel<'d>> {
+        let [left, right] = [self.left, self.right].map(|side| side.buffer.dtype());
+        let (dtype, wide) = match left {
+            _ if left == right => return device.kernel(source, name, &[self.dtype], defines),
+            DType::F32 => (right, "WIDE_LEFT"),
+            _ => (left, "WIDE_RIGHT"),
+        };
+        device.kernel(source, name, &[dtype], &[defines, &[Define::Flag(wide, true)]].concat())
     }
 
     pub fn batches(&self) -> usize {

@@ -1,4 +1,37 @@
 // What every kernel of a matrix product shares. The first element type is that of the operands.
+// If only one side holds halves it is theirs, and WIDE_LEFT or WIDE_RIGHT says which side holds floats.
+
+#define wide(p, i) (p)[i]
+#define wide8(p, i) vload8(0, (p) + (i))
+#define wide16(p, i) vload16(0, (p) + (i))
+
+#if WIDE_LEFT
+typedef Value Left;
+#define load_left wide
+#else
+typedef Stored Left;
+#define load_left load
+#endif
+#define load_left8 PASTE(load_left, 8)
+#define load_left16 PASTE(load_left, 16)
+
+#if WIDE_RIGHT
+typedef Value Right;
+#define load_right wide
+#else
+typedef Stored Right;
+#define load_right load
+#endif
+#define load_right8 PASTE(load_right, 8)
+#define load_right16 PASTE(load_right, 16)
+
+#if WIDE_LEFT || WIDE_RIGHT
+typedef Value Bias;
+#define load_bias wide
+#else
+typedef Stored Bias;
+#define load_bias load
+#endif
 
 // Each `_row` and `_column` is the distance between neighbouring rows or columns.
 typedef struct {
@@ -9,10 +42,10 @@ typedef struct {
 
 #define PRODUCT_PARAMETERS(Target)                                 \
     const Product product,                                         \
-    global const Stored *restrict left, const Layout left_starts,   \
-    global const Stored *restrict right, const Layout right_starts, \
+    global const Left *restrict left, const Layout left_starts,     \
+    global const Right *restrict right, const Layout right_starts,  \
     global Target *restrict target, const Layout target_starts,     \
-    global const Stored *restrict bias
+    global const Bias *restrict bias
 
 // One product of the batch, over one stretch of k: where its matrices start, and that stretch's length.
 typedef struct {
@@ -41,18 +74,14 @@ INLINE long bias_of(const Product product, long row, long column) {
 }
 
 // A sum with its sign and bias.
-INLINE Value adjusted(const Product product, global const Stored *bias, long row, long column, Value sum) {
+INLINE Value adjusted(const Product product, global const Bias *bias, long row, long column, Value sum) {
     if (product.negate) sum = -sum;
-    return product.has_bias ? plus(sum, load(bias, bias_of(product, row, column))) : sum;
+    return product.has_bias ? plus(sum, load_bias(bias, bias_of(product, row, column))) : sum;
 }
 
-INLINE void write_result(const Product product, const Job job, global const Stored *bias,
+INLINE void write_result(const Product product, const Job job, global const Bias *bias,
                          global Value *target, long row, long column, Value sum) {
     const long at = target_of(product, job, row, column);
     sum = adjusted(product, bias, row, column, sum);
     target[at] = product.accumulate ? plus(target[at], sum) : sum;
 }
-
-INLINE long blocks_of(long size, long block) { return quotient(size + block - 1, block); }
-
-INLINE long least(long a, long b) { return a < b ? a : b; }

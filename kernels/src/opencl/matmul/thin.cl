@@ -12,7 +12,7 @@ kernel void matmul_dots_grouped(PRODUCT_PARAMETERS(Value), local Value *sums) {
     Value sum = 0;
 #pragma unroll 4
     for (long p = item; p < job.k; p += items) {
-        sum = plus(sum, times(load(left, a + p * product.left_column), load(right, b + p * product.right_row)));
+        sum = plus(sum, times(load_left(left, a + p * product.left_column), load_right(right, b + p * product.right_row)));
     }
     sums[item] = sum;
     for (int reach = items / 2; reach > 0; reach /= 2) {
@@ -32,7 +32,7 @@ kernel void matmul_elements(PRODUCT_PARAMETERS(Value), long len) {
     Value sum = 0;
 #pragma unroll 4
     for (long p = 0; p < job.k; p++) {
-        sum = plus(sum, times(load(left, a + p * product.left_column), load(right, b + p * product.right_row)));
+        sum = plus(sum, times(load_left(left, a + p * product.left_column), load_right(right, b + p * product.right_row)));
     }
     write_result(product, job, bias, target, row, column, sum);
 }
@@ -55,10 +55,10 @@ kernel void matmul_dots(PRODUCT_PARAMETERS(Value), long width) {
     for (long j = 0; j < columns; j += 4) {
         Value16 sums[4] = {0, 0, 0, 0};
         for (long p = 0; p < whole; p += 16) {
-            const Value16 factors = load16(left, a + p);
+            const Value16 factors = load_left16(left, a + p);
 #pragma unroll
             for (int i = 0; i < 4; i++) {
-                sums[i] += factors * load16(right, b + least(j + i, columns - 1) * product.right_column + p);
+                sums[i] += factors * load_right16(right, b + least(j + i, columns - 1) * product.right_column + p);
             }
         }
         Value4 folded[4];
@@ -69,8 +69,8 @@ kernel void matmul_dots(PRODUCT_PARAMETERS(Value), long width) {
             Value sum = plus(plus(folded[i].x, folded[i].y), plus(folded[i].z, folded[i].w));
             const long start = b + (j + i) * product.right_column;
             for (long p = whole; p < job.k; p++) {
-                const Value factor = load(left, a + p * product.left_column);
-                sum = plus(sum, times(factor, load(right, start + p * product.right_row)));
+                const Value factor = load_left(left, a + p * product.left_column);
+                sum = plus(sum, times(factor, load_right(right, start + p * product.right_row)));
             }
             write_result(product, job, bias, target, row, first + j + i, sum);
         }
@@ -87,11 +87,11 @@ kernel void matmul_rows(PRODUCT_PARAMETERS(Value), long width, local Value8 *eig
         const long whole = count == 4 && product.right_column == 1 ? columns / 8 : 0;
         Value factors[4];
 #pragma unroll
-        for (int i = 0; i < 4; i++) factors[i] = load(left, a + (p + least(i, count - 1)) * product.left_column);
+        for (int i = 0; i < 4; i++) factors[i] = load_left(left, a + (p + least(i, count - 1)) * product.left_column);
         for (long j = 0; j < whole; j++) {
             Value8 sum = eights[j];
 #pragma unroll
-            for (int i = 0; i < 4; i++) sum += (Value8)factors[i] * load8(right, start + i * product.right_row + 8 * j);
+            for (int i = 0; i < 4; i++) sum += (Value8)factors[i] * load_right8(right, start + i * product.right_row + 8 * j);
             eights[j] = sum;
         }
 #pragma unroll 1
@@ -99,7 +99,7 @@ kernel void matmul_rows(PRODUCT_PARAMETERS(Value), long width, local Value8 *eig
 #pragma unroll
             for (int i = 0; i < 4; i++) {
                 const long at = start + i * product.right_row + j * product.right_column;
-                if (i < count) sums[j] = plus(sums[j], times(factors[i], load(right, at)));
+                if (i < count) sums[j] = plus(sums[j], times(factors[i], load_right(right, at)));
             }
         }
     }

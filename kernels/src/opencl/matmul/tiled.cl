@@ -1,14 +1,5 @@
-// The matrix product for GPUs.
-//
-// A group of SIDE x SIDE items computes a TILE x TILE block of the result, DEPTH steps of k at a
-// time. It stages both operands in local memory, and fetches the next stage into registers while it
-// multiplies. Each item keeps BLOCKS x BLOCKS blocks of 4 x 4 sums. They lie half a tile apart, so
-// that neighbouring items read neighbouring banks.
+// The matrix product for GPUs. It fetches the next stage of tile.cl into registers while it multiplies.
 
-#define TILE (4 * BLOCKS * SIDE)
-#define ITEMS (SIDE * SIDE)
-// A row of a stage in fours. The spare one spreads transposing writes over the banks.
-#define PITCH (TILE / 4 + 1)
 // The fours of each operand that an item fetches for one stage.
 #define FETCHES (TILE * DEPTH / 4 / ITEMS)
 
@@ -32,25 +23,29 @@ INLINE int2 place_of(const Operand side, int four) {
                         : (int2)(four % (TILE / 4) * 4, four / (TILE / 4));
 }
 
+// An element of a side that holds values, if `is_wide`, and else the first type.
+INLINE Value element_of(global const void *source, bool is_wide, long at) {
+    return is_wide ? ((global const Value *)source)[at] : load(source, at);
+}
+
 // One four of the stage at `first`, with zeros beyond the operand's edges.
-INLINE Value4 fetch(global const Stored *source, const Operand side, long first, int depth, int four) {
+INLINE Value4 fetch(global const void *source, bool is_wide, const Operand side, long first, int depth, int four) {
     const int2 place = place_of(side, four);
     if (place.x >= side.lines || place.y >= depth) return 0;
     const long at = side.start + place.x * side.line_step + (first + place.y) * side.k_step;
     const long step = side.along_k ? side.k_step : side.line_step;
     const int room = side.along_k ? depth - place.y : side.lines - place.x;
     if (step == 1 && room >= 4) {
-#if !IS_HALF
+        if (IS_HALF && !is_wide) return load4(source, at);
         // Only a load that is known to be aligned becomes one instruction on every GPU.
-        if ((at & 3) == 0) return *(global const Value4 *)(source + at);
-#endif
-        return load4(source, at);
+        global const Value *start = (global const Value *)source + at;
+        return (at & 3) == 0 ? *(global const Value4 *)start : vload4(0, start);
     }
     Value4 values = 0;
-    values.s0 = load(source, at);
-    if (room > 1) values.s1 = load(source, at + step);
-    if (room > 2) values.s2 = load(source, at + 2 * step);
-    if (room > 3) values.s3 = load(source, at + 3 * step);
+    values.s0 = element_of(source, is_wide, at);
+    if (room > 1) values.s1 = element_of(source, is_wide, at + step);
+    if (room > 2) values.s2 = element_of(source, is_wide, at + 2 * step);
+    if (room > 3) values.s3 = element_of(source, is_wide, at + 3 * step);
     return values;
 }
 
@@ -70,7 +65,7 @@ INLINE void stash(local Value4 *stage, const Operand side, int four, Value4 valu
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 void matmul_tiled(PRODUCT_PARAMETERS(Value)) {
     local Value4 left_stage[DEPTH * PITCH], right_stage[DEPTH * PITCH];
-    const int item = get_local_id(0), x = item % SIDE, y = item / SIDE;
+    const int item = get_local_id(0);
     long index = get_group_id(0);
     const long first_column = peel(&index, blocks_of(product.n, TILE)) * TILE;
     const long first_row = peel(&index, blocks_of(product.m, TILE)) * TILE;
@@ -88,24 +83,10 @@ void matmul_tiled(PRODUCT_PARAMETERS(Value)) {
         const int depth = least(job.k - first, DEPTH);
 #pragma unroll
         for (int i = 0; i < FETCHES; i++) {
-            next_left[i] = fetch(left, rows, first, depth, i * ITEMS + item);
-            next_right[i] = fetch(right, columns, first, depth, i * ITEMS + item);
+            next_left[i] = fetch(left, sizeof(Left) > sizeof(Stored), rows, first, depth, i * ITEMS + item);
+            next_right[i] = fetch(right, sizeof(Right) > sizeof(Stored), columns, first, depth, i * ITEMS + item);
         }
-        if (first > 0) {
-#pragma unroll 4
-            for (int p = 0; p < DEPTH; p++) {
-#pragma unroll
-                for (int i = 0; i < BLOCKS * BLOCKS; i++) {
-                    const int down = i / BLOCKS, across = i % BLOCKS;
-                    const Value4 a = left_stage[p * PITCH + down * SIDE + y];
-                    const Value4 b = right_stage[p * PITCH + across * SIDE + x];
-                    sums[4 * down + 0][across] += a.s0000 * b;
-                    sums[4 * down + 1][across] += a.s1111 * b;
-                    sums[4 * down + 2][across] += a.s2222 * b;
-                    sums[4 * down + 3][across] += a.s3333 * b;
-                }
-            }
-        }
+        if (first > 0) multiply_stage(left_stage, right_stage, item, sums);
         barrier(CLK_LOCAL_MEM_FENCE);
 #pragma unroll
         for (int i = 0; i < FETCHES; i++) {
@@ -118,7 +99,7 @@ void matmul_tiled(PRODUCT_PARAMETERS(Value)) {
 #pragma unroll
     for (int i = 0; i < 4 * BLOCKS * BLOCKS; i++) {
         const int down = i / BLOCKS, across = i % BLOCKS;
-        const int row = (down / 4 * SIDE + y) * 4 + down % 4, column = (across * SIDE + x) * 4;
+        const int row = TILE_ROW(item, down), column = TILE_COLUMN(item, across);
         const int count = row < rows.lines ? columns.lines - column : 0;
         Value4 four = sums[down][across];
 #pragma unroll 1

@@ -9,7 +9,7 @@ use crate::traits::{
 use crate::{Buffer, DType, Layout, Result, Scalar, View, ViewMut};
 
 static SOFTMAX: Source = source!("team.cl", "softmax.cl");
-static NORM: Source = source!("team.cl", "norm.cl");
+static NORM: Source = source!("team.cl", "moments.cl", "norm.cl");
 
 /// The rows in a partial sum of the gradients of a weight and a bias.
 const PART: usize = 32;
