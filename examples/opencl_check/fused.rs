@@ -1,5 +1,6 @@
-//! Cases for the generated kernels. Only a large tensor waits, so even a small case is that large.
+//! Cases for the generated kernels. On a CPU driver only a large tensor waits, so even a small case is that large.
 
+use tensure::ops::{Weight, linear};
 use tensure::prelude::*;
 
 use crate::trial::Trial;
@@ -20,4 +21,16 @@ pub fn cases<D: Device>(t: &mut Trial<D>) {
         t.values(&fused(|| x.square().mean_along(Axis::<1>)));
         t.values(&fused(|| x.square().max()));
     });
+    for (name, len) in [("aligned", 20), ("unaligned", 17)] {
+        t.case(format!("layers of one row, {name}"), |t| {
+            let (results, len) = (t.size(3, 1500), t.size(len, 30 * len + 4));
+            let (x, scale) = (t.data::<_, f32>((1, len)), t.data((len,)));
+            let [gate, up] = [(); 2].map(|()| Weight::new(&(t.data((results, len)) * 0.1)));
+            let bias = t.data((results,));
+            t.values(&fused(|| {
+                let normed = x.layer_norm(Some(&scale), Some(&scale), 1e-5);
+                linear(&normed, &gate, Some(&bias)).silu() + linear(&normed, &up, None)
+            }));
+        });
+    }
 }

@@ -3,8 +3,12 @@
 mod common;
 
 mod epilogues;
+#[cfg(feature = "opencl")]
+mod launches;
 mod programs;
 mod scope;
+#[cfg(feature = "opencl")]
+mod single_rows;
 
 use tensure::prelude::*;
 
@@ -15,6 +19,12 @@ fn kernels<D: Device, T>(dev: &D, body: impl FnOnce() -> T) -> (T, Vec<&'static 
     let mut names = Vec::from_iter(names.filter(|name| name.starts_with("fused(")));
     names.sort();
     (value, names)
+}
+
+/// The OpenCL device with the kernels for GPUs, if there is one.
+#[cfg(feature = "opencl")]
+fn gpu() -> Option<OpenCl> {
+    common::both_families().pop()
 }
 
 fn numbers<S: Shape, E: Float, D: Device>(x: &Tensor<S, E, D>) -> Vec<f64> {

@@ -5,7 +5,7 @@ use super::input::{BatchNormInput, Erased, erased, vector};
 use crate::nn::{Buffer, Forward, Mode, Module, Param};
 use crate::ops::{self, Create};
 use crate::shapes::{Const, ConstDim, Dim};
-use crate::{Cpu, Device, Float, Result, Tensor, operation};
+use crate::{Cpu, Device, Float, Result, Tensor, operation, try_fused};
 
 /// Normalises each channel of `(batch, CHANNELS, ..)`, of any rank, then applies a learned scale
 /// and shift. In training it uses the batch's statistics and records them; in eval mode it uses
@@ -106,15 +106,17 @@ impl<Channels: Dim, E: Float, D: Device> BatchNormOf<Channels, E, D> {
             self.eps,
         )?;
         let count = (x.numel() / mean.numel()) as f64;
-        for (running, batch, factor) in
-            [(&self.running_mean, mean, 1.0), (&self.running_var, variance, count / (count - 1.0))]
-        {
-            let added = batch.try_mul(self.momentum * factor)?.try_realize::<(Channels,)>()?;
-            running.try_update(|old| {
-                let kept = old.try_to_dtype::<Wide>()?.try_mul(1.0 - self.momentum)?;
-                added.try_add(kept)?.try_to_dtype()
-            })?;
-        }
+        let statistics =
+            [(&self.running_mean, mean, 1.0), (&self.running_var, variance, count / (count - 1.0))];
+        try_fused(|| {
+            statistics.into_iter().try_for_each(|(running, batch, factor)| {
+                let added = batch.try_mul(self.momentum * factor)?.try_realize::<(Channels,)>()?;
+                running.try_update(|old| {
+                    let kept = old.try_to_dtype::<Wide>()?.try_mul(1.0 - self.momentum)?;
+                    added.try_add(kept)?.try_to_dtype()
+                })
+            })
+        })?;
         self.num_batches_tracked.try_update(|batches| batches.try_add(1))?;
         y.try_to_dtype()
     }

@@ -8,7 +8,7 @@ use tensure_kernels::{AnyDevice, Buffer, DType, Layout, Scalar, Sizes, ViewMut};
 use super::input::AsInput;
 use crate::autograd::Input;
 use crate::error::Result;
-use crate::raw::fusion::{LARGE, Term, defer_map, is_deferring};
+use crate::raw::fusion::{Term, defer_map, is_deferring, is_worth_deferring};
 use crate::raw::{RawTensor, densified};
 
 /// A function of two operands, of which one may be a scalar.
@@ -76,7 +76,7 @@ pub(super) fn launch_on(
     } else {
         result_layout(inputs)?
     };
-    if (layout.len() >= LARGE
+    if (is_worth_deferring(last.device(), layout.len())
         || inputs.iter().filter_map(Input::tensor).any(RawTensor::was_deferred))
         && let Some(deferred) = defer(home, map, inputs, dtype, &layout)?
     {

@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::ops::elementwise::cast;
 use crate::ops::view;
 use crate::raw::RawTensor;
+use crate::raw::fusion::defer_product;
 
 /// `x · weightᵀ + bias` on the last axis. The weight may be of a narrower type than `x`.
 #[derive(Clone, Copy)]
@@ -70,8 +71,15 @@ impl Primitive for Linear {
         let (x, rows) = (call.raw(0), as_rows(call.raw(0))?);
         let is_frozen = !call.inputs[1].tensor().is_some_and(Var::is_tracked);
         let factors = Factors::new([&rows, call.raw(1)], [false, true]);
-        let result =
-            Factors { bias: call.optional(2), is_frozen, ..factors }.multiply(call.device())?;
+        let (device, bias) = (call.device(), call.optional(2));
+        let result = if device.has_costly_launches()
+            && !call.is_recorded
+            && let Some(lazy) = defer_product(device, &rows, call.raw(1), bias)?
+        {
+            lazy
+        } else {
+            Factors { bias, is_frozen, ..factors }.multiply(device)?
+        };
         match x.rank() {
             2 => Ok(result),
             rank => result.reshape(&x.sizes().with(rank - 1, result.sizes()[1])),

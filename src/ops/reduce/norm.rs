@@ -10,6 +10,7 @@ use crate::autograd::{Call, Inputs, Primitive, Saves, Var, apply};
 use crate::error::Result;
 use crate::ops::elementwise::{Function, Term};
 use crate::raw::RawTensor;
+use crate::raw::fusion::defer_norm;
 use crate::tensor::Tensor;
 
 /// The least length that `normalize` divides by, which is PyTorch's.
@@ -106,7 +107,14 @@ impl Primitive for Norm {
     fn forward(&mut self, call: &mut Call<'_, '_>) -> Result<RawTensor> {
         let (x, weight, bias) = (call.raw(0), call.optional_view(1)?, call.optional_view(2)?);
         let norm = RowNorm::new(self.scaling, self.eps, x.view()?, weight, bias)?;
-        RawTensor::dense(call.device().norm_rows(&norm)?, x.sizes())
+        let (device, affine) = (call.device(), [call.optional(1), call.optional(2)]);
+        if device.has_costly_launches()
+            && !call.is_recorded
+            && let Some(lazy) = defer_norm(device, (self.scaling, self.eps), x, affine)?
+        {
+            return Ok(lazy);
+        }
+        RawTensor::dense(device.norm_rows(&norm)?, x.sizes())
     }
 
     fn saves(&self, _: &Call<'_, '_>) -> Saves {

@@ -200,6 +200,11 @@ impl Builder {
                 self.inputs.push(tensor);
                 self.push(Opcode::Input(self.inputs.len() - 1), dtype, extent)?
             }
+            Some(node) if node.is_lazy => {
+                self.shape.words += 1 + 2 * view.rank() + super::lazy::PRODUCT_WORDS;
+                self.inputs.push(tensor);
+                self.push(Opcode::Input(self.inputs.len() - 1), dtype, extent)?
+            }
             Some(node) => match self.member(node) {
                 Some(value) => self.view_of_member(value, node, &view, extent)?,
                 None if node.is_inlined.load(Relaxed) => self.inline(node, &view, extent)?,

@@ -31,6 +31,8 @@ struct Nodes {
     waiting: Vec<Weak<Deferred>>,
     /// Those that are [inlined](Deferred::is_inlined).
     inlined: Vec<Weak<Deferred>>,
+    /// Those that are [lazy](super::lazy), in the order of their making.
+    lazy: Vec<Weak<Deferred>>,
     /// The large buffers that the waiting ones read, counted once for each use.
     reads: usize,
 }
@@ -46,6 +48,14 @@ impl Graph {
             let waiting = nodes.take_waiting();
             nodes.sweep(waiting, &mut Demand::default());
         }
+    }
+
+    pub fn add_lazy(&self, node: &Arc<Deferred>) {
+        let lazy = &mut lock(&self.0).lazy;
+        if lazy.len() == lazy.capacity() {
+            lazy.retain(|node| node.strong_count() > 0);
+        }
+        lazy.push(Arc::downgrade(node));
     }
 
     /// Computes all that waits, except what is cheaper to compute at each use.
@@ -76,7 +86,7 @@ impl Graph {
     /// Computes every node that something other than a node holds.
     pub fn finish(&self) -> Result<()> {
         let nodes = &mut *lock(&self.0);
-        if nodes.waiting.is_empty() && nodes.inlined.is_empty() {
+        if nodes.waiting.is_empty() && nodes.inlined.is_empty() && nodes.lazy.is_empty() {
             return Ok(());
         }
         let mut all = Vec::from_iter(alive(&std::mem::take(&mut nodes.inlined)));
@@ -92,6 +102,10 @@ impl Graph {
         let roots = all.iter().filter(is_held).map(|node| node.id).collect();
         let mut demand = Demand { roots, ..Demand::default() };
         nodes.sweep(all.into(), &mut demand);
+        // The latest come first, since a product may be all that holds its norm.
+        for node in std::mem::take(&mut nodes.lazy).iter().rev().filter_map(Weak::upgrade) {
+            demand.failure = demand.failure.or(node.force().err());
+        }
         demand.failure.map_or(Ok(()), Err)
     }
 }

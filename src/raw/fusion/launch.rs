@@ -7,6 +7,7 @@ use tensure_kernels::{Buffer, DType, Layout, ViewMut};
 
 use super::builder::{Builder, Member, Shape};
 use super::demand::Demand;
+use super::lazy;
 use super::node::{Deferred, Expression};
 use super::retain::{Fate, fates};
 use super::storage::Storage;
@@ -24,7 +25,7 @@ pub(super) fn launch(builder: Builder, demand: &mut Demand<'_>) -> Vec<Arc<Defer
 
     // From here on only `inputs` holds what the members read, so a buffer may turn out to be spare.
     let (mut outputs, mut inlined, mut labels, mut first) =
-        (Vec::new(), Vec::new(), Vec::new(), None);
+        (Vec::new(), Vec::new(), lazy::labels(&inputs), None);
     for (Member { node, expression, value }, fate) in members.into_iter().zip(fates) {
         labels.extend(node.label.filter(|_| numbers[value].is_some()));
         let name = expression.name();
@@ -156,6 +157,8 @@ impl<'a> Kernel<'a> {
         }
         stores.extend(in_region.map(|output| output.value));
 
+        let is_plain = producer.is_none() && self.shape.columns.is_none() && totals.is_empty();
+        let products = lazy::Products::take(&mut self.inputs, is_plain)?;
         let inputs = self.inputs.iter().map(RawTensor::view).collect::<Result<Vec<_>>>()?;
         let targets = buffers.iter_mut().map(|(buffer, layout)| ViewMut::new(buffer, layout));
         let mut targets =
@@ -174,7 +177,7 @@ impl<'a> Kernel<'a> {
                 kernel((self.instructions.len() > 1).then_some(Epilogue { program, targets }))?;
             Vec::from_iter(heir.map(|heir| (heir, buffer)))
         } else {
-            let buffers = self.outputs[0].node.device.run_program(program, &mut targets)?;
+            let buffers = products.run(&self.outputs[0].node.device, program, &mut targets)?;
             totals.into_iter().zip(buffers).collect()
         };
         let written = stored.into_iter().zip(buffers.into_iter().map(|(buffer, _)| buffer));

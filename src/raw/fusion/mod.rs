@@ -2,13 +2,15 @@
 //!
 //! Inside a [`Scope`], [`record`] turns an operation into a [`Deferred`](node::Deferred) node. When something needs
 //! a node's elements, the scope's [`graph`] computes all that is waiting: [`builder`] gathers nodes
-//! into a kernel, [`retain`] chooses which of them get memory, and [`launch`] runs it.
+//! into a kernel, [`retain`] chooses which of them get memory, and [`launch`] runs it. On a GPU
+//! small operations wait too, and so do the [`lazy`] layers of a single row.
 
 mod builder;
 mod compose;
 mod demand;
 mod graph;
 mod launch;
+mod lazy;
 mod node;
 mod record;
 mod retain;
@@ -17,9 +19,10 @@ mod storage;
 use std::sync::Arc;
 
 use self::graph::Graph;
+pub(crate) use self::lazy::{defer_norm, defer_product};
 pub(crate) use self::node::Term;
 pub(super) use self::record::{copy_into, defer_reduction};
-pub(crate) use self::record::{defer_kernel, defer_map};
+pub(crate) use self::record::{defer_kernel, defer_map, is_worth_deferring};
 pub(super) use self::storage::Storage;
 use crate::context::{current, set_deferring};
 use crate::error::{Result, or_panic};
@@ -33,6 +36,9 @@ pub(crate) const LARGE: usize = 32 << 10;
 /// their values, at the latest until `body` ends. They then run together on pieces that stay in the
 /// cache, or on each block of the product or convolution before them. What nothing keeps is never
 /// written. The backward pass through these operations is fused too, wherever it is called.
+///
+/// On a GPU, where each launch costs, small tensors wait too. There a norm of a single row, the linear
+/// layers that read it and the elementwise steps after them are one launch, if no gradient is recorded.
 ///
 /// `body` may hold any code. Shapes and types are checked at each call, elementwise results have the
 /// same bits as outside, and a sum differs at most by its rounding. Only a lack of memory shows late:

@@ -8,6 +8,7 @@ use tensure_kernels::traits::{Epilogue, MAX_OPERANDS, Map, Reduction};
 use tensure_kernels::{AnyDevice, Buffer, DType, Scalar, Sizes};
 
 use super::graph::Graph;
+use super::lazy::{self, Lazy};
 use crate::context::{Id, Label, current_label};
 use crate::error::{Error, Result};
 use crate::raw::RawTensor;
@@ -24,6 +25,8 @@ pub(in crate::raw) struct Deferred {
     pub(super) graph: Arc<Graph>,
     /// Whether the graph has passed it over, as cheaper to compute at each use than to store.
     pub(super) is_inlined: AtomicBool,
+    /// Whether it waits outside the graph.
+    pub(super) is_lazy: bool,
     /// Gone once its kernel starts, which frees its operands.
     expression: Mutex<Option<Arc<Expression>>>,
     result: OnceLock<Result<Arc<Buffer>>>,
@@ -48,6 +51,7 @@ pub(super) enum Expression {
         sizes: [usize; 3],
     },
     Kernel(&'static str, Box<Kernel>),
+    Lazy(Box<Lazy>),
 }
 
 impl Expression {
@@ -56,7 +60,7 @@ impl Expression {
         let terms = match self {
             Self::Map(_, terms) => terms,
             Self::Reduce { source, .. } => std::slice::from_ref(source),
-            Self::Kernel(..) => &[],
+            Self::Kernel(..) | Self::Lazy(_) => &[],
         };
         terms
             .iter()
@@ -78,6 +82,7 @@ impl Expression {
             Self::Reduce { op: Reduction::Min, .. } => "min",
             Self::Reduce { .. } => "max",
             Self::Kernel(name, _) => name,
+            Self::Lazy(_) => "layer",
         }
     }
 }
@@ -98,6 +103,7 @@ impl Deferred {
             label: current_label(),
             graph,
             is_inlined: false.into(),
+            is_lazy: matches!(expression, Expression::Lazy(_)),
             expression: Mutex::new(Some(Arc::new(expression))),
             result: OnceLock::new(),
         }
@@ -111,8 +117,10 @@ impl Deferred {
     /// Its elements, which are computed now if they have not been.
     #[inline(never)]
     pub fn force(self: &Arc<Self>) -> Result<&Arc<Buffer>> {
-        if self.result().is_none() {
-            self.graph.compute(self);
+        match self.result() {
+            None if self.is_lazy => lazy::compute(self),
+            None => self.graph.compute(self),
+            Some(_) => {}
         }
         match self.result() {
             Some(result) => result.as_ref().map_err(Error::clone),

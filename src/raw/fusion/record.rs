@@ -14,6 +14,12 @@ use super::{LARGE, current_graph, is_deferring};
 use crate::error::Result;
 use crate::raw::RawTensor;
 
+/// Whether an elementwise operation on so many elements gains from waiting.
+#[inline]
+pub(crate) fn is_worth_deferring(device: &AnyDevice, len: usize) -> bool {
+    len >= LARGE || device.has_costly_launches() && len > 0
+}
+
 /// Whether an operation on a small tensor should wait: it follows a reduction, and so may be a step for each row.
 fn follows_reduction(tensor: &RawTensor) -> bool {
     let is_reduced = |node: &Arc<Deferred>| node.len < LARGE;
@@ -45,7 +51,8 @@ pub(crate) fn defer_map(
     dtype: DType,
     layout: &Arc<Layout>,
 ) -> Result<Option<RawTensor>> {
-    let (mut types, mut waits) = (SmallVec::<[_; MAX_OPERANDS]>::new(), layout.len() >= LARGE);
+    let mut types = SmallVec::<[_; MAX_OPERANDS]>::new();
+    let mut waits = is_worth_deferring(device, layout.len());
     for term in &terms {
         let tensor = if let Term::Tensor(tensor) = term { Some(tensor) } else { None };
         if tensor.is_some_and(|tensor| !tensor.device().shares_memory_with(device)) {
@@ -144,7 +151,7 @@ pub(in crate::raw) fn copy_into(
     let fits = source.sizes() == region.sizes()
         && source.dtype() == buffer.dtype()
         && source.device().shares_memory_with(buffer.device())
-        && source.layout.len() >= LARGE
+        && is_worth_deferring(source.device(), source.layout.len())
         && source.layout.is_contiguous();
     let target = ViewMut::new(buffer, region)?;
     let Some(node) = source.storage.pending().filter(|node| fits && node.dtype != DType::Bool)
