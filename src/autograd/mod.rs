@@ -21,7 +21,7 @@ pub use gradients::Gradients;
 pub(crate) use inputs::Inputs;
 pub(crate) use node::Ghost;
 pub(crate) use primitive::{Call, Input, Primitive, Saves, apply};
-pub(crate) use sparse::{Rows, Sparse, index_of};
+pub(crate) use sparse::{Rows, Sparse, index_of, spread};
 pub(crate) use splits::Splits;
 pub(crate) use var::Var;
 

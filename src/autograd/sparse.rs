@@ -35,10 +35,24 @@ impl Rows {
         let target = ViewMut::new(table.compact_mut()?, &layout)?;
         self.values.device().scatter_along(target, places.view()?, self.values.view()?, 0, adds)
     }
+
+    /// The same index. The last row for each entry is the sum of all for it, and the others are zeros.
+    fn summed_into_last(self, entries: usize) -> Result<Self> {
+        let (Self { index, values }, dtype) = (&self, self.values.dtype());
+        let (device, places) = (values.device(), Vec::from_iter(0..index.layout().len() as i64));
+        // Only the entries that are written are read.
+        let mut last = RawTensor::dense(device.allocate(DType::I64, entries)?, &[entries])?;
+        Self { index: index.clone(), values: index_of(&places, values)? }
+            .scatter(&mut last, false)?;
+        let mut sums = RawTensor::full(device, dtype.widened(), values.sizes(), Scalar::ZERO)?;
+        let terms = converted(values.clone(), dtype.widened())?;
+        Self { index: Self::of(&last, index)?.values, values: terms }.scatter(&mut sums, true)?;
+        Ok(Self { index: self.index, values: converted(sums, dtype)? })
+    }
 }
 
-/// A vector of indices, broadcast over the later axes of a table.
-fn spread(index: &RawTensor, table: &RawTensor) -> Result<RawTensor> {
+/// A vector, broadcast over the later axes of a table.
+pub(crate) fn spread(index: &RawTensor, table: &RawTensor) -> Result<RawTensor> {
     let (count, mut alone) = (index.layout().len(), *table.sizes());
     alone.fill(1);
     index.reshape(&alone.with(0, count))?.expand(&table.sizes().with(0, count))
@@ -56,7 +70,7 @@ pub(crate) struct Sparse {
     parts: Vec<Rows>,
     /// The rows of all parts.
     count: usize,
-    /// Whether there is one part, in which no index repeats.
+    /// Whether there is one part, which is as [`merged`](Self::merged) leaves it.
     is_merged: bool,
 }
 
@@ -80,7 +94,7 @@ impl Sparse {
         self.parts.push(rows);
     }
 
-    /// The gradient of the same table that has only these rows, which are distinct.
+    /// The gradient of the same table that has only these rows, which are merged.
     pub fn with(&self, rows: Rows) -> Self {
         let (table, count) = (self.table.clone(), rows.index.layout().len());
         Self { table, parts: vec![rows], count, is_merged: true }
@@ -97,14 +111,17 @@ impl Sparse {
         converted(sum, *dtype)
     }
 
-    /// Each of its rows once, with the values that [`dense`](Self::dense) has there.
+    /// Each of its rows once, with the values that [`dense`](Self::dense) has there. On a GPU a row
+    /// may also come earlier as zeros, since leaving those out would wait for the index.
     pub fn merged(&self) -> Result<Rows> {
         let index = joined(self.parts.iter().map(|part| &part.index))?;
         let values = joined(self.parts.iter().map(|part| &part.values))?;
-        let found = match self.is_merged {
-            true => Distinct::default(),
-            false => Distinct::of(index.to_host()?.as_slice()?),
-        };
+        if self.is_merged || index.layout().is_empty() {
+            return Ok(Rows { index, values });
+        } else if index.device().has_costly_launches() {
+            return Rows { index, values }.summed_into_last(self.table.layout.sizes()[0]);
+        }
+        let found = Distinct::of(index.to_host()?.as_slice()?);
         if found.repeats.is_empty() {
             return Ok(Rows { index, values });
         }
