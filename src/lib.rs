@@ -163,7 +163,7 @@ pub mod kernels {
 #[cfg(feature = "opencl")]
 pub mod opencl {
     pub use tensure_kernels::opencl::{
-        Cache, DeviceChoice, DeviceInfo, DeviceKind, KernelFamily, Options,
+        Cache, DeviceChoice, DeviceInfo, DeviceKind, KernelFamily, Options, Peak, Tuning,
     };
 }
 

@@ -25,7 +25,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -65,6 +65,13 @@ class Kernel:
         is_hot = not re.search(r"f64|complex", fields["types"], re.IGNORECASE)
         local = int(fields["local arguments"])
         return cls(fields["kernel"], label, fields["options"], local, is_hot, "#" + text)
+
+    def forms(self):
+        """Itself, and its form in half arithmetic, which the driver at hand may lack."""
+        yield self
+        text = self.text.replace("#define IN_HALVES 0", "#define IN_HALVES 1")
+        if text != self.text:
+            yield replace(self, label=f"{self.label} IN_HALVES", text=text)
 
 
 class CompileError(Exception):
@@ -230,7 +237,8 @@ def main():
         if not arguments.sources:
             launch_cases(folder, arguments.filters)
         kernels = map(Kernel.read, Path(arguments.sources or folder).glob("*.cl"))
-        kernels = [kernel for kernel in kernels if re.search(arguments.kernel, kernel.label)]
+        kernels = [form for kernel in kernels for form in kernel.forms()]
+    kernels = [kernel for kernel in kernels if re.search(arguments.kernel, kernel.label)]
     failures = report(sorted(kernels, key=lambda kernel: kernel.label), makers)
     for failure in failures if kernels else ["no kernel matched"]:
         print(f"FAILED: {failure}")

@@ -20,6 +20,7 @@ mod quantized;
 mod reduce;
 #[cfg(feature = "opencl")]
 mod run;
+#[cfg(feature = "opencl")]
 mod speed;
 mod trial;
 

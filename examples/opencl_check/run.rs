@@ -1,5 +1,7 @@
 //! The command line.
 
+use std::time::Duration;
+
 use clap::{Parser, ValueEnum};
 use tensure::opencl::{DeviceChoice, KernelFamily, Options};
 use tensure::prelude::*;
@@ -24,6 +26,9 @@ struct Arguments {
     /// Use small sizes and measure nothing, for a simulator such as Oclgrind
     #[arg(long)]
     small: bool,
+    /// Only measure, and check nothing
+    #[arg(long, conflicts_with_all = ["filters", "small", "kernels"])]
+    speed: bool,
     /// Print each case with its time
     #[arg(long)]
     verbose: bool,
@@ -37,7 +42,7 @@ enum Family {
 
 /// Whether every case passed.
 pub fn main() -> tensure::Result<bool> {
-    let Arguments { filters, list, device, kernels, small, verbose } = Arguments::parse();
+    let Arguments { filters, list, device, kernels, small, speed, verbose } = Arguments::parse();
     if list {
         OpenCl::devices()?.iter().for_each(|info| println!("{info}"));
         return Ok(true);
@@ -49,11 +54,14 @@ pub fn main() -> tensure::Result<bool> {
     };
     let device = OpenCl::with_options(options.clone())?;
     println!("device {}", device.info());
+    if speed {
+        return speed::report(&device).map(|()| true);
+    }
 
     // A case that panics is reported with its name, by the trial.
     std::panic::set_hook(Box::new(|_| {}));
-    let measure = !small && filters.is_empty();
-    let selection = Selection { filters, small, verbose };
+    let is_whole = filters.is_empty();
+    let selection = Selection { filters, small, verbose, slack: 1.0 };
     let mut reference = Trial::new(Cpu::try_default()?, selection.clone(), None);
     all_cases(&mut reference);
     let expected = reference.into_record();
@@ -68,8 +76,19 @@ pub fn main() -> tensure::Result<bool> {
             passed &= trial.passed();
         }
     }
+    let halves = Selection { filters: vec!["matmul/f16".into()], slack: 4.0, ..selection };
+    if is_whole && device.info().fp16 && kernels != Some(Family::Cpu) {
+        println!("half arithmetic");
+        let device = OpenCl::with_options(options.family(KernelFamily::Gpu).fp16(true))?;
+        let mut trial = Trial::new(device, halves, Some(expected));
+        all_cases(&mut trial);
+        passed &= trial.passed();
+    }
     drop(std::panic::take_hook());
-    if measure {
+    if is_whole && small {
+        // This only launches its kernels, for a simulator to watch.
+        device.measure_peak(Duration::ZERO)?;
+    } else if is_whole {
         speed::report(&device)?;
     }
     println!("{}", if passed { "PASSED" } else { "FAILED, or no case matched" });

@@ -21,6 +21,8 @@ pub struct Selection {
     pub filters: Vec<String>,
     pub small: bool,
     pub verbose: bool,
+    /// Multiplies every tolerance.
+    pub slack: f64,
 }
 
 /// Each case's results, or the text of its panic.
@@ -74,7 +76,7 @@ impl<D: Device> Trial<D> {
     }
 
     fn run_case(&mut self, mut name: String, body: Box<dyn FnOnce(&mut Case<D>) + '_>) {
-        let Selection { filters, small, verbose } = &self.selection;
+        let Selection { filters, small, verbose, slack } = &self.selection;
         if !filters.is_empty() && !filters.iter().any(|filter| name.contains(filter)) {
             return;
         }
@@ -102,7 +104,7 @@ impl<D: Device> Trial<D> {
         let verdict = match (outcome, &expected[&name]) {
             (_, Err(text)) => Err(format!("on the CPU: {text}")),
             (Err(text), _) => Err(text),
-            (Ok(actual), Ok(expected)) => compare(&actual, expected, case.slack),
+            (Ok(actual), Ok(expected)) => compare(&actual, expected, slack * case.slack),
         };
         match verdict {
             Ok(()) => self.passed += 1,

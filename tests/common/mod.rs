@@ -49,8 +49,10 @@ pub fn opencl() -> Option<OpenCl> {
 /// The default OpenCL device with each family of kernels, or none as for [`opencl`].
 #[cfg(feature = "opencl")]
 pub fn both_families() -> Vec<OpenCl> {
-    use tensure::opencl::{KernelFamily, Options};
-    let open = |family| OpenCl::with_options(Options::default().family(family)).unwrap();
+    use tensure::opencl::{KernelFamily, Options, Tuning};
+    // Tiles that timing chose would change the counts of work-groups.
+    let options = Options::default().tuning(Tuning::Off);
+    let open = |family| OpenCl::with_options(options.clone().family(family)).unwrap();
     opencl().map_or(Vec::new(), |_| [KernelFamily::Cpu, KernelFamily::Gpu].map(open).into())
 }
 

@@ -1,4 +1,4 @@
-//! Built programs on disk.
+//! Built programs on disk, and the choices that timing made among them.
 //!
 //! A file is a checksum and then the driver's binary. Drivers trust a binary and may crash on a
 //! damaged one, so none reaches them unchecked. A file appears whole or not at all, by renaming.

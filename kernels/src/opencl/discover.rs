@@ -52,6 +52,10 @@ pub struct DeviceInfo {
     pub max_work_group: usize,
     /// Whether it has double precision.
     pub fp64: bool,
+    /// Whether it has half-precision arithmetic. Every device can store `f16`.
+    pub fp16: bool,
+    /// Whether it has subgroups of a kind that the kernels use.
+    pub subgroups: bool,
     pub(super) device: Device,
     pub(super) max_work_items: [usize; 3],
     pub(super) address_bits: u32,
@@ -60,7 +64,7 @@ pub struct DeviceInfo {
     pub(super) exact_division: bool,
     /// Whether it uses the host's memory, as an integrated GPU does.
     pub(super) integrated: bool,
-    pub(super) subgroups: Subgroups,
+    pub(super) subgroup_form: Subgroups,
 }
 
 /// What the items of a subgroup can do together. Its number is `SUBGROUPS` in `prelude.cl`.
@@ -205,6 +209,7 @@ fn describe(
     let (kinds, floats) = (device.dev_type()?, device.single_fp_config()?);
     let (items, extensions) = (device.max_work_item_sizes()?, device.extensions()?);
     let max_work_items = std::array::from_fn(|axis| items.get(axis).copied().unwrap_or(1));
+    let subgroup_form = Subgroups::of(&version, &extensions);
     Ok(Some(DeviceInfo {
         index,
         name: device.name()?.trim().into(),
@@ -222,13 +227,15 @@ fn describe(
         local_memory: usize::try_from(device.local_mem_size()?).unwrap_or(usize::MAX),
         max_work_group: device.max_work_group_size()?.min(max_work_items[0]).max(1),
         fp64: device.double_fp_config().is_ok_and(|config| config != 0),
+        fp16: extensions.split_whitespace().any(|extension| extension == "cl_khr_fp16"),
+        subgroups: subgroup_form != Subgroups::None,
         device,
         max_work_items,
         address_bits: device.address_bits()?,
         vector_width: device.native_vector_width_float()? as usize,
         exact_division: floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0,
         integrated: device.host_unified_memory().unwrap_or(false),
-        subgroups: Subgroups::of(&version, &extensions),
+        subgroup_form,
     }))
 }
 
@@ -250,13 +257,15 @@ mod tests {
             local_memory: 0,
             max_work_group: 1,
             fp64: false,
+            fp16: false,
+            subgroups: false,
             device: Device::new(std::ptr::null_mut()),
             max_work_items: [1; 3],
             address_bits: 64,
             vector_width: 1,
             exact_division: false,
             integrated,
-            subgroups: Subgroups::None,
+            subgroup_form: Subgroups::None,
         }
     }
 

@@ -30,6 +30,7 @@
 //! This layer is safe on one condition, which Oclgrind checks in the tests: every kernel of this
 //! crate stays inside the buffers that it is given.
 
+use std::hash::Hash;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -83,6 +84,12 @@ impl Kernel<'_> {
     /// PoCL compiles a kernel again for each size that it is launched with, so use few.
     pub fn group_size(self, wanted: usize) -> usize {
         self.device.group_size(wanted.min(self.function.max_work_group))
+    }
+
+    /// What tells it from every other kernel, in any process.
+    pub fn identity(self) -> impl Hash + use<> {
+        let Function { name, types, defines, .. } = self.function;
+        (name, types, defines)
     }
 
     /// The bytes left for [`Local`] arguments.

@@ -20,6 +20,7 @@ mod matmul;
 mod memory;
 mod optimizer;
 mod options;
+mod peak;
 mod pooling;
 #[cfg(feature = "quantized")]
 mod quantized;
@@ -32,6 +33,7 @@ mod runtime;
 mod search;
 mod sequence;
 mod transfer;
+mod tuning;
 
 use std::fmt;
 use std::sync::Arc;
@@ -39,6 +41,8 @@ use std::sync::Arc;
 pub use cache::Cache;
 pub use discover::{DeviceChoice, DeviceInfo, DeviceKind};
 pub use options::{KernelFamily, Options};
+pub use peak::Peak;
+pub use tuning::Tuning;
 
 use crate::sealed::Sealed;
 use crate::{AnyDevice, Backend, Device, RandomStream, Result};

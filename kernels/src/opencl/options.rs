@@ -4,7 +4,7 @@ use std::env;
 use std::path::PathBuf;
 
 use super::discover::Subgroups;
-use super::{Cache, DeviceChoice, DeviceInfo, DeviceKind, cache};
+use super::{Cache, DeviceChoice, DeviceInfo, DeviceKind, Tuning, cache};
 use crate::Result;
 
 /// How to open a device. What is left unset comes from the environment variable named on its method.
@@ -16,7 +16,9 @@ pub struct Options {
     family: Option<KernelFamily>,
     max_work_group: Option<usize>,
     fp64: Option<bool>,
+    fp16: Option<bool>,
     subgroups: Option<bool>,
+    tuning: Option<Tuning>,
     pool: Option<bool>,
     cache: Option<Cache>,
     log: Option<bool>,
@@ -37,7 +39,9 @@ pub(super) struct Settings {
     pub family: KernelFamily,
     pub max_work_group: usize,
     pub fp64: bool,
+    pub fp16: bool,
     pub subgroups: Subgroups,
+    pub tuning: Tuning,
     pub pool: bool,
     pub cache: Cache,
     pub log: bool,
@@ -71,6 +75,19 @@ impl Options {
     /// `TENSURE_OPENCL_FP64`: `on` or `off`.
     pub fn fp64(self, allowed: bool) -> Self {
         Self { fp64: Some(allowed), ..self }
+    }
+
+    /// With `true`, large products of `f16` matrices use a GPU's half arithmetic, if it has any. Each
+    /// 16 terms are then added in `f16`, and must stay in its range, before they join a sum in `f32`.
+    /// `TENSURE_OPENCL_FP16`: `on` or `off`, which is the default.
+    pub fn fp16(self, used: bool) -> Self {
+        Self { fp16: Some(used), ..self }
+    }
+
+    /// Says what may be chosen by timing. The default is tiles on a GPU, and else nothing.
+    /// `TENSURE_OPENCL_TUNING`: `off`, `tiles` or `all`.
+    pub fn tuning(self, tuning: Tuning) -> Self {
+        Self { tuning: Some(tuning), ..self }
     }
 
     /// With `false`, leaves the device's subgroups unused, which changes no result.
@@ -120,6 +137,18 @@ impl Options {
                 |text| text.parse().ok(),
             )?,
             fp64: switch(self.fp64, "FP64")?,
+            fp16: switch(self.fp16, "FP16")?,
+            tuning: or_variable(
+                self.tuning,
+                "TUNING",
+                "`off`, `tiles` or `all`",
+                |text| match text {
+                    "off" | "0" => Some(Tuning::Off),
+                    "tiles" => Some(Tuning::Tiles),
+                    "all" => Some(Tuning::All),
+                    _ => None,
+                },
+            )?,
             subgroups: switch(self.subgroups, "SUBGROUPS")?,
             pool: switch(self.pool, "POOL")?,
             cache: or_variable(self.cache, "CACHE", "a folder or `off`", |text| {
@@ -138,9 +167,15 @@ impl Options {
         let in_subgroups = family == KernelFamily::Gpu && self.subgroups != Some(false);
         Ok(Settings {
             family,
-            subgroups: if in_subgroups { info.subgroups } else { Subgroups::None },
+            subgroups: if in_subgroups { info.subgroup_form } else { Subgroups::None },
             max_work_group: cap.min(info.max_work_group),
             fp64: info.fp64 && self.fp64 != Some(false),
+            fp16: info.fp16 && self.fp16 == Some(true),
+            tuning: self.tuning.unwrap_or(if info.kind == DeviceKind::Gpu {
+                Tuning::Tiles
+            } else {
+                Tuning::Off
+            }),
             pool: self.pool != Some(false),
             cache: self.cache.unwrap_or_else(|| cache::default_for(info)),
             log: self.log == Some(true),

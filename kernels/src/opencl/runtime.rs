@@ -13,6 +13,7 @@ use super::DeviceInfo;
 use super::driver::{Allocation, failure, lock, may_be_shortage, shortage};
 use super::program::Programs;
 use super::queue::Queue;
+use super::tuning::Choices;
 use crate::Result;
 use crate::pool::Pool;
 
@@ -23,6 +24,7 @@ pub(super) struct Runtime {
     pub queue: Queue,
     pub pool: Pool<Allocation>,
     pub programs: Programs,
+    pub choices: Choices,
     leases: AtomicUsize,
 }
 
@@ -47,8 +49,8 @@ impl Runtime {
         let context = Context::from_device(&info.device)?;
         let queue = Queue::new(&context, info.memory)?;
         let pool = Pool::new(usize::try_from(info.memory / 2).unwrap_or(usize::MAX));
-        let (programs, leases) = Default::default();
-        Ok(Self { info, context, queue, pool, programs, leases })
+        let (programs, choices, leases) = Default::default();
+        Ok(Self { info, context, queue, pool, programs, choices, leases })
     }
 
     /// Makes a call that needs device memory, and that has done nothing if it fails. Most drivers find

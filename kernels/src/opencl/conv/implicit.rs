@@ -115,7 +115,17 @@ impl Product<'_> {
             device.kernel(&IMPLICIT, "conv_tiled", &[dtype], &[tile, &pass].concat())
         };
         let jobs = products * parts.sizes()[0];
-        let tiling = Tiling { dtype, jobs, m: rows, n: columns, table_bytes: SPOT_BYTES };
+        let (along_k, is_repeatable) = ([false; 2], true);
+        let tiling = Tiling {
+            dtype,
+            jobs,
+            m: rows,
+            n: columns,
+            k: span,
+            along_k,
+            is_repeatable,
+            table_bytes: SPOT_BYTES,
+        };
         let (fits, name) = (device.run_tiled(&tiling, &build, &arguments)?, &device.info().name);
         ensure!(fits, Device, "{name} has too little local memory for a convolution");
         match parts.sizes()[0] {

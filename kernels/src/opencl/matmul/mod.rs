@@ -9,8 +9,9 @@ mod problem;
 mod thin;
 pub(super) mod tiled;
 
-use super::OpenCl;
 use super::launch::Source;
+use super::tuning::Question;
+use super::{OpenCl, Tuning};
 use crate::traits::{MatMulKernel, MemoryKernel, Product, Program, Row, RowProducts};
 use crate::{Buffer, DType, Result, View, ViewMut};
 use problem::{Matrices, Problem};
@@ -112,24 +113,41 @@ impl OpenCl {
             true if k >= 16 => Method::Dots,
             _ => Method::Rows,
         };
+        let (usual, batches) = (self.splits(&problem, method), problem.batches());
+        let launch = |splits| self.solve_in_parts(&problem, method, splits);
+        if self.0.settings.tuning < Tuning::All || !self.is_gpu_style() {
+            return launch(usual);
+        }
+        let is_sensible = |&splits: &usize| {
+            splits > 0 && k / splits >= 64 && batches * m * n <= (16 << 20) / splits
+        };
+        let others = [usual / 2, 2 * usual, 4 * usual].into_iter().filter(is_sensible);
+        let forms = &Vec::from_iter(std::iter::once(usual).chain(others));
+        let (subject, sizes) = ((problem.dtype, method as u8), [batches, m, n, k]);
+        let is_repeatable = !problem.accumulate;
+        let question = Question { level: Tuning::All, subject, sizes, forms, is_repeatable };
+        launch(self.fastest(question, &launch)?)
+    }
+
+    fn solve_in_parts(&self, problem: &Problem<'_>, method: Method, splits: usize) -> Result<()> {
         let launch = |problem: &Problem<'_>| match method {
             Method::Blocks if self.is_gpu_style() => self.multiply_tiled(problem),
             Method::Blocks => self.multiply_packed(problem),
             Method::Dots => self.multiply_dots(problem),
             Method::Rows => self.multiply_rows(problem),
         };
-        let (splits, sum_type) = (self.splits(&problem, method), problem.dtype.widened());
+        let sum_type = problem.dtype.widened();
         let target_type = problem.target.buffer.dtype();
         if splits == 1 && !target_type.is_half() {
-            return launch(&problem);
+            return launch(problem);
         }
-        let len = problem.batches() * m * n;
+        let len = problem.batches() * problem.m * problem.n;
         let partial = self.allocate(sum_type, len * splits)?;
         let split = problem.split(splits, &partial)?;
         launch(&split)?;
         let types = [problem.dtype, if target_type.is_half() { target_type } else { sum_type }];
         let kernel = self.kernel(&GATHER, "matmul_gather", &types, &[])?;
-        kernel.run(len, &[&problem, &partial, &split.splits()])
+        kernel.run(len, &[problem, &partial, &split.splits()])
     }
 
     /// Into how many stretches to cut `k`, so that a small result still fills the device. It does

@@ -62,7 +62,7 @@ pub(super) struct Problem<'a> {
     pub target: Matrices<'a>,
     /// One matrix, with a step of zero.
     bias: Option<Matrices<'a>>,
-    accumulate: bool,
+    pub accumulate: bool,
     negate: bool,
     /// The length of a stretch of `k`. Each stretch writes a whole batch of its own.
     pub span: usize,

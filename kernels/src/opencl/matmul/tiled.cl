@@ -49,10 +49,11 @@ INLINE Value4 fetch(global const void *source, bool is_wide, const Operand side,
     return values;
 }
 
-INLINE void stash(local Value4 *stage, const Operand side, int four, Value4 values) {
+INLINE void stash(local Staged4 *stage, const Operand side, int four, Value4 fetched) {
+    const Staged4 values = STAGED4(fetched);
     const int2 place = place_of(side, four);
     if (side.along_k) {
-        local Value *column = (local Value *)(stage + place.y * PITCH) + place.x;
+        local Staged *column = (local Staged *)(stage + place.y * PITCH) + place.x;
         column[0] = values.s0;
         column[4 * PITCH] = values.s1;
         column[8 * PITCH] = values.s2;
@@ -64,7 +65,7 @@ INLINE void stash(local Value4 *stage, const Operand side, int four, Value4 valu
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 void matmul_tiled(PRODUCT_PARAMETERS(Value)) {
-    local Value4 left_stage[DEPTH * PITCH], right_stage[DEPTH * PITCH];
+    local Staged4 left_stage[DEPTH * PITCH], right_stage[DEPTH * PITCH];
     const int item = get_local_id(0);
     long index = get_group_id(0);
     const long first_column = peel(&index, blocks_of(product.n, TILE)) * TILE;

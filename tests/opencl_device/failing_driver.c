@@ -1,4 +1,4 @@
-// Stands in for the OpenCL library, and fails the calls that the variable FAILING names.
+// Stands in for the OpenCL library, and fails the calls that the variable MODE names.
 //
 //   flush   every clFlush fails, and the queue is sound
 //   reset   as after a watchdog's reset: once a kernel has been launched, whatever waits for it fails
@@ -16,7 +16,7 @@ enum { OUT_OF_RESOURCES = -5 };
 
 static int launches;
 
-static int is_set_to(const char *mode) { return strcmp(getenv("FAILING"), mode) == 0; }
+static int is_set_to(const char *mode) { return strcmp(getenv("MODE"), mode) == 0; }
 static int is_reset(void) { return launches > 0 && is_set_to("reset"); }
 
 int clEnqueueNDRangeKernel(void *queue, void *kernel, unsigned axes, void *offset, void *global, void *local,
