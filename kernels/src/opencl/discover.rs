@@ -52,6 +52,10 @@ pub struct DeviceInfo {
     pub max_work_group: usize,
     /// Whether it has double precision.
     pub fp64: bool,
+    /// Whether it has half-precision arithmetic. Every device can store `f16`.
+    pub fp16: bool,
+    /// Whether it has subgroups of a kind that the kernels use.
+    pub subgroups: bool,
     pub(super) device: Device,
     pub(super) max_work_items: [usize; 3],
     pub(super) address_bits: u32,
@@ -59,7 +63,30 @@ pub struct DeviceInfo {
     pub(super) vector_width: usize,
     pub(super) exact_division: bool,
     /// Whether it uses the host's memory, as an integrated GPU does.
-    integrated: bool,
+    pub(super) integrated: bool,
+    pub(super) subgroup_form: Subgroups,
+}
+
+/// What the items of a subgroup can do together. Its number is `SUBGROUPS` in `prelude.cl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Subgroups {
+    None,
+    /// Wait for each other, by `cl_khr_subgroups`, which needs this later version of OpenCL C.
+    Barriers(&'static str),
+    /// Read each other's registers, by `cl_intel_subgroups`.
+    Shuffles,
+}
+
+impl Subgroups {
+    fn of(version: &str, extensions: &str) -> Self {
+        let has = |name| extensions.split_whitespace().any(|extension| extension == name);
+        match version.strip_prefix("OpenCL ").and_then(|rest| rest.chars().next()) {
+            _ if has("cl_intel_subgroups") => Self::Shuffles,
+            Some('2') if has("cl_khr_subgroups") => Self::Barriers("CL2.0"),
+            Some('3') if has("cl_khr_subgroups") => Self::Barriers("CL3.0"),
+            _ => Self::None,
+        }
+    }
 }
 
 /// The kind of hardware behind a device.
@@ -180,8 +207,9 @@ fn describe(
         return Ok(None);
     }
     let (kinds, floats) = (device.dev_type()?, device.single_fp_config()?);
-    let items = device.max_work_item_sizes()?;
+    let (items, extensions) = (device.max_work_item_sizes()?, device.extensions()?);
     let max_work_items = std::array::from_fn(|axis| items.get(axis).copied().unwrap_or(1));
+    let subgroup_form = Subgroups::of(&version, &extensions);
     Ok(Some(DeviceInfo {
         index,
         name: device.name()?.trim().into(),
@@ -199,12 +227,15 @@ fn describe(
         local_memory: usize::try_from(device.local_mem_size()?).unwrap_or(usize::MAX),
         max_work_group: device.max_work_group_size()?.min(max_work_items[0]).max(1),
         fp64: device.double_fp_config().is_ok_and(|config| config != 0),
+        fp16: extensions.split_whitespace().any(|extension| extension == "cl_khr_fp16"),
+        subgroups: subgroup_form != Subgroups::None,
         device,
         max_work_items,
         address_bits: device.address_bits()?,
         vector_width: device.native_vector_width_float()? as usize,
         exact_division: floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0,
         integrated: device.host_unified_memory().unwrap_or(false),
+        subgroup_form,
     }))
 }
 
@@ -226,12 +257,28 @@ mod tests {
             local_memory: 0,
             max_work_group: 1,
             fp64: false,
+            fp16: false,
+            subgroups: false,
             device: Device::new(std::ptr::null_mut()),
             max_work_items: [1; 3],
             address_bits: 64,
             vector_width: 1,
             exact_division: false,
             integrated,
+            subgroup_form: Subgroups::None,
+        }
+    }
+
+    #[test]
+    fn subgroups_need_their_extension_and_its_language() {
+        for (version, extensions, expected) in [
+            ("OpenCL 1.2 ", "cl_khr_fp64 cl_intel_subgroups", Subgroups::Shuffles),
+            ("OpenCL 2.0 AMD-APP", "cl_khr_subgroups ", Subgroups::Barriers("CL2.0")),
+            ("OpenCL 3.0", "cl_khr_subgroups", Subgroups::Barriers("CL3.0")),
+            ("OpenCL 1.2", "cl_khr_subgroups", Subgroups::None),
+            ("OpenCL 3.0 CUDA", "cl_intel_subgroups_short cl_khr_fp64", Subgroups::None),
+        ] {
+            assert_eq!(Subgroups::of(version, extensions), expected, "{version} {extensions}");
         }
     }
 

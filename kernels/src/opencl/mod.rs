@@ -15,10 +15,12 @@ mod elementwise;
 mod fault;
 mod indexing;
 mod launch;
+mod listing;
 mod matmul;
 mod memory;
 mod optimizer;
 mod options;
+mod peak;
 mod pooling;
 #[cfg(feature = "quantized")]
 mod quantized;
@@ -30,6 +32,8 @@ mod running;
 mod runtime;
 mod search;
 mod sequence;
+mod transfer;
+mod tuning;
 
 use std::fmt;
 use std::sync::Arc;
@@ -37,6 +41,8 @@ use std::sync::Arc;
 pub use cache::Cache;
 pub use discover::{DeviceChoice, DeviceInfo, DeviceKind};
 pub use options::{KernelFamily, Options};
+pub use peak::Peak;
+pub use tuning::Tuning;
 
 use crate::sealed::Sealed;
 use crate::{AnyDevice, Backend, Device, RandomStream, Result};
@@ -123,7 +129,7 @@ impl OpenCl {
 
     /// Gives the memory that is kept for reuse back to the driver.
     pub fn empty_cache(&self) {
-        self.runtime().pool.clear();
+        self.runtime().free_spare_memory();
     }
 
     fn runtime(&self) -> &'static Runtime {

@@ -7,11 +7,12 @@
 mod packed;
 mod problem;
 mod thin;
-mod tiled;
+pub(super) mod tiled;
 
-use super::OpenCl;
 use super::launch::Source;
-use crate::traits::{MatMulKernel, MemoryKernel, Product};
+use super::tuning::Question;
+use super::{OpenCl, Tuning};
+use crate::traits::{MatMulKernel, MemoryKernel, Product, Program, Row, RowProducts};
 use crate::{Buffer, DType, Result, View, ViewMut};
 use problem::{Matrices, Problem};
 
@@ -30,11 +31,32 @@ pub(super) enum Start<'a> {
 
 impl MatMulKernel for OpenCl {
     fn multiply_matrices(&self, product: &Product<'_>) -> Result<Buffer> {
+        let (left, right) = (product.left, product.right);
+        if self.is_gpu_style() && right.layout().rank() == 2 {
+            let weight = right.layout().swap_axes(0, 1);
+            let weight = View::new(right.buffer(), &weight)?;
+            if RowProducts::suit(left.dtype(), left.layout(), weight.layout()) {
+                return Row::Plain(left).multiply(self, weight, product.bias);
+            }
+        }
         let mut out = self.allocate(product.dtype(), product.result().len())?;
         let start = product.bias.map_or(Start::Zero, Start::Bias);
         let target = ViewMut::new(&mut out, product.result())?;
-        self.multiply_into(product.left, product.right, start, target)?;
+        self.multiply_into(left, right, start, target)?;
         Ok(out)
+    }
+
+    fn widens_right_sides(&self) -> bool {
+        true
+    }
+
+    fn run_on_products(
+        &self,
+        program: &Program<'_>,
+        products: &RowProducts<'_>,
+        targets: &mut [ViewMut<'_>],
+    ) -> Result<()> {
+        self.run_program_on_products(program, products, targets)
     }
 }
 
@@ -62,7 +84,6 @@ impl OpenCl {
     ) -> Result<()> {
         let bias = if let Start::Bias(bias) = start { Some(bias) } else { None };
         let (product, dtype) = (Product::new(left, right, bias)?, left.dtype());
-        right.buffer().expect_dtype(dtype)?;
         let (sizes, room) = (product.result().sizes(), target.layout.sizes());
         ensure!(sizes == room, Shape, "cannot write shape {sizes} into a region of shape {room}");
         ensure!(dtype != DType::Bool, DType, "cannot multiply matrices of {dtype}");
@@ -92,24 +113,41 @@ impl OpenCl {
             true if k >= 16 => Method::Dots,
             _ => Method::Rows,
         };
+        let (usual, batches) = (self.splits(&problem, method), problem.batches());
+        let launch = |splits| self.solve_in_parts(&problem, method, splits);
+        if self.0.settings.tuning < Tuning::All || !self.is_gpu_style() {
+            return launch(usual);
+        }
+        let is_sensible = |&splits: &usize| {
+            splits > 0 && k / splits >= 64 && batches * m * n <= (16 << 20) / splits
+        };
+        let others = [usual / 2, 2 * usual, 4 * usual].into_iter().filter(is_sensible);
+        let forms = &Vec::from_iter(std::iter::once(usual).chain(others));
+        let (subject, sizes) = ((problem.dtype, method as u8), [batches, m, n, k]);
+        let is_repeatable = !problem.accumulate;
+        let question = Question { level: Tuning::All, subject, sizes, forms, is_repeatable };
+        launch(self.fastest(question, &launch)?)
+    }
+
+    fn solve_in_parts(&self, problem: &Problem<'_>, method: Method, splits: usize) -> Result<()> {
         let launch = |problem: &Problem<'_>| match method {
             Method::Blocks if self.is_gpu_style() => self.multiply_tiled(problem),
             Method::Blocks => self.multiply_packed(problem),
             Method::Dots => self.multiply_dots(problem),
             Method::Rows => self.multiply_rows(problem),
         };
-        let (splits, sum_type) = (self.splits(&problem, method), problem.dtype.widened());
+        let sum_type = problem.dtype.widened();
         let target_type = problem.target.buffer.dtype();
         if splits == 1 && !target_type.is_half() {
-            return launch(&problem);
+            return launch(problem);
         }
-        let len = problem.batches() * m * n;
+        let len = problem.batches() * problem.m * problem.n;
         let partial = self.allocate(sum_type, len * splits)?;
         let split = problem.split(splits, &partial)?;
         launch(&split)?;
         let types = [problem.dtype, if target_type.is_half() { target_type } else { sum_type }];
         let kernel = self.kernel(&GATHER, "matmul_gather", &types, &[])?;
-        kernel.run(len, &[&problem, &partial, &split.splits()])
+        kernel.run(len, &[problem, &partial, &split.splits()])
     }
 
     /// Into how many stretches to cut `k`, so that a small result still fills the device. It does

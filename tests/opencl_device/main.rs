@@ -1,7 +1,9 @@
 //! The OpenCL device itself: choosing it, sharing it, its cache, and each way that it can fail.
 #![cfg(feature = "opencl")]
 
+#[path = "../common/mod.rs"]
 mod common;
+mod for_gpus;
 
 use std::ffi::OsStr;
 use std::fs;
@@ -305,12 +307,12 @@ fn a_bad_index_is_reported_once_at_the_next_read() {
     dev.synchronize().unwrap();
 }
 
-/// Runs this test in a child whose driver fails as `failing_driver.c` says, and gives its log.
-fn with_failing_driver(mode: &str) -> Option<String> {
+/// Runs this test in a child whose driver acts as `{name}_driver.c` says, and gives its log.
+fn with_driver(name: &str, mode: &str) -> Option<String> {
     opencl()?;
     let folder = tempfile::tempdir().unwrap();
-    let library = folder.path().join("failing.so");
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/failing_driver.c");
+    let library = folder.path().join("driver.so");
+    let source = &format!("{}/tests/opencl_device/{name}_driver.c", env!("CARGO_MANIFEST_DIR"));
     let arguments =
         ["-shared", "-fPIC", source, "-Wl,--no-as-needed", "-l:libOpenCL.so.1", "-ldl", "-o"];
     if !Command::new("cc")
@@ -322,7 +324,7 @@ fn with_failing_driver(mode: &str) -> Option<String> {
         skip("it needs a C compiler that finds libOpenCL.so.1");
         return None;
     }
-    Some(finish(spawn_child(&[("OPENCL_DYLIB_PATH", &library), ("FAILING", &mode)])))
+    Some(finish(spawn_child(&[("OPENCL_DYLIB_PATH", &library), ("MODE", &mode)])))
 }
 
 #[test]
@@ -331,7 +333,7 @@ fn a_failed_flush_repeats_no_launch() {
         let mut x = OpenCl::default().tensor([0f32, 0.5]);
         (0..40).for_each(|_| x += 1.0);
         assert_eq!(x.array(), [40., 40.5]);
-    } else if let Some(log) = with_failing_driver("flush") {
+    } else if let Some(log) = with_driver("failing", "flush") {
         assert!(log.contains("failed flush") && log.matches("launch\n").count() == 40, "{log}");
     }
 }
@@ -345,6 +347,6 @@ fn a_reset_is_not_called_a_lack_of_memory() {
         assert_error(x.try_to_vec(), ErrorKind::Device, &parts);
         assert_error(dev.synchronize(), ErrorKind::Device, &parts);
     } else {
-        with_failing_driver("reset");
+        with_driver("failing", "reset");
     }
 }
