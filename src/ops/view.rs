@@ -10,6 +10,7 @@ pub use crate::autograd::linear::{compact, expand, reshape};
 use crate::autograd::{Call, Input, Inputs, Primitive, Var, apply};
 use crate::error::Result;
 use crate::raw::RawTensor;
+use crate::raw::fusion::{defer_concat, is_deferring};
 
 /// The view of `x` that `choose` makes of its layout. It must reach no element twice.
 #[inline]
@@ -91,7 +92,13 @@ struct Concat {
 impl Primitive for Concat {
     fn forward(&mut self, call: &mut Call<'_, '_>) -> Result<RawTensor> {
         let parts = || call.inputs.iter().filter_map(Input::tensor);
-        let joined = if parts().any(|part| part.is_pending()) {
+        let deferred = match is_deferring() {
+            true => defer_concat(call.device(), &SmallVec::<[_; 4]>::from_iter(parts().map(Var::raw)), self.axis)?,
+            false => None,
+        };
+        let joined = if let Some(deferred) = deferred {
+            deferred
+        } else if parts().any(|part| part.is_pending()) {
             // A part that waits is computed in its place.
             let layout = Layout::joined(&mut parts().map(|part| part.layout()), self.axis)?;
             let mut joined =

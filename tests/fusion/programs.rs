@@ -67,7 +67,7 @@ impl<E: Float, D: Device> Program<'_, E, D> {
 
     fn step(&mut self) -> Matrix<E, D> {
         let (x, shape @ (rows, columns)) = (self.any(), self.shape);
-        match self.below(16) {
+        match self.below(18) {
             0 => x.tanh(),
             1 => x.sin() * 0.75 + 0.25,
             2 => x + self.any(),
@@ -92,6 +92,15 @@ impl<E: Float, D: Device> Program<'_, E, D> {
                 x.slice_assign(s![1.., ..], &part);
                 x += self.input();
                 x
+            }
+            11 => {
+                let shift = [1, -1, 37][self.below(3)];
+                x.roll(Axis::<0>, shift) - x.roll(Axis::<1>, shift) * self.any()
+            }
+            12 => {
+                let sample = |shape| self.dev.sample_normal_like::<_, E>(shape).expand((rows, columns, 3));
+                let apart = sample((rows, 1, 3)) - sample((1, columns, 3));
+                x + if self.is_exact { apart.max_along(Axis::<2>) } else { apart.square().sum_along(Axis::<2>) }
             }
             _ if self.is_exact => self.kinked(x),
             _ => self.reduced(x),

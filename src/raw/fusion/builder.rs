@@ -8,6 +8,7 @@ use tensure_kernels::{DType, Layout};
 
 use super::compose::compose;
 use super::node::{Deferred, Expression, Term};
+use super::retain::is_made_of_broadcasts;
 use crate::error::Error;
 use crate::raw::RawTensor;
 
@@ -124,6 +125,7 @@ impl Builder {
                 };
                 self.map(node, *map, terms, extent, &mut |tensor| Ok(tensor.clone()))
             }
+            Expression::Concat(_, axis) if node.len == self.shape.len => self.concat(node, expression, *axis),
             Expression::Reduce { op, source: Term::Tensor(source), sizes, .. } if !is_epilogue => {
                 self.reduce(*op, source, *sizes)
             }
@@ -155,6 +157,13 @@ impl Builder {
             };
         }
         self.push(Opcode::Map(map, operands), node.dtype, extent)
+    }
+
+    fn concat(&mut self, node: &Deferred, parts: &Expression, axis: usize) -> Added {
+        let first = self.inputs.len();
+        self.inputs.extend(parts.tensors().cloned());
+        let (count, rows) = (self.inputs.len() - first, self.inputs[first].sizes()[..axis].iter().product());
+        self.push(Opcode::Concat { first, count, rows }, node.dtype, Extent::Element)
     }
 
     fn reduce(
@@ -233,14 +242,18 @@ impl Builder {
     }
 
     /// Computes a view of a node from the same view of its operands. A view that repeats elements, or
-    /// that does not run along memory, would make that costly.
+    /// that does not run along the memory of large operands, would make that costly.
     fn inline(&mut self, node: &Arc<Deferred>, view: &Layout, extent: Extent) -> Added {
         let (expression, needs) = (node.expression(), || Refusal::Needs(node.clone()));
-        let is_plain = view.inner_stride() == 1 && !view.strides().contains(&0);
-        let (Some(Expression::Map(map, terms)), true) = (expression.as_deref(), is_plain) else {
-            return Err(needs());
+        let is_whole = view.strides() == [1] && view.len() == node.len;
+        let is_along = view.inner_stride() == 1 || is_made_of_broadcasts(node);
+        let (map, terms) = match expression.as_deref() {
+            Some(parts @ Expression::Concat(_, axis)) if is_whole && extent == Extent::Element => {
+                return self.concat(node, parts, *axis);
+            }
+            Some(Expression::Map(map, terms)) if is_along && !view.strides().contains(&0) => (map, terms),
+            _ => return Err(needs()),
         };
-        let is_whole = view.rank() == 1 && view.len() == node.len;
         self.map(node, *map, terms, extent, &mut |tensor| match is_whole {
             true => Ok(tensor.clone()),
             false => Ok(tensor.with_layout(compose(view, tensor.layout()).ok_or_else(needs)?)),

@@ -50,6 +50,11 @@ impl Graph {
         }
     }
 
+    /// Adds a node whose operands have their elements, and which no kernel need compute but those that read it.
+    pub fn add_inlined(&self, node: &Arc<Deferred>) {
+        lock(&self.0).inline(node);
+    }
+
     pub fn add_lazy(&self, node: &Arc<Deferred>) {
         let lazy = &mut lock(&self.0).lazy;
         if lazy.len() == lazy.capacity() {
@@ -152,17 +157,17 @@ impl Nodes {
                     later.push(node);
                 }
             }
-            for node in launch(builder, demand) {
-                node.is_inlined.store(true, Relaxed);
-                if self.inlined.len() == self.inlined.capacity() {
-                    self.inlined.retain(|node| {
-                        node.upgrade().is_some_and(|node| node.is_inlined.load(Relaxed))
-                    });
-                }
-                self.inlined.push(Arc::downgrade(&node));
-            }
+            launch(builder, demand).iter().for_each(|node| self.inline(node));
             later.into_iter().rev().for_each(|node| waiting.push_front(node));
         }
+    }
+
+    fn inline(&mut self, node: &Arc<Deferred>) {
+        node.is_inlined.store(true, Relaxed);
+        if self.inlined.len() == self.inlined.capacity() {
+            self.inlined.retain(|node| node.upgrade().is_some_and(|node| node.is_inlined.load(Relaxed)));
+        }
+        self.inlined.push(Arc::downgrade(node));
     }
 
     /// Gives a node memory if it is inlined.

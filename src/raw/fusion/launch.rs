@@ -48,9 +48,11 @@ pub(super) fn launch(builder: Builder, demand: &mut Demand<'_>) -> Vec<Arc<Defer
     let region =
         demand.region.take_if(|(id, _)| outputs.iter().any(|output| output.node.id == *id));
     let result = charged_to(&labels, || match (first, &kernel.instructions[..]) {
-        (Some(plain), [_, Instruction { step: Opcode::Reduce(..), .. }]) if outputs.len() == 1 => {
-            kernel.reduce(&plain)
-        }
+        (
+            Some(plain),
+            [Instruction { step: Opcode::Input(_), .. }, Instruction { step: Opcode::Reduce(..), .. }]
+            | [Instruction { step: Opcode::Concat { .. }, .. }],
+        ) if outputs.len() == 1 => kernel.run_alone(&plain),
         (first, _) => {
             let producer = first.filter(|first| matches!(**first, Expression::Kernel(..)));
             kernel.run(producer.as_deref(), region)
@@ -93,9 +95,9 @@ fn prune(
 fn used_inputs(instructions: &mut [Instruction], inputs: Vec<RawTensor>) -> Vec<RawTensor> {
     let (mut inputs, mut used) = (inputs.into_iter().enumerate(), Vec::new());
     for instruction in instructions {
-        if let Opcode::Input(input) = &mut instruction.step {
-            used.extend(inputs.find(|(old, _)| old == input).map(|(_, tensor)| tensor));
-            *input = used.len() - 1;
+        if let Some((first, count)) = instruction.step.inputs_mut() {
+            used.extend(inputs.by_ref().skip_while(|(old, _)| old < first).take(count).map(|(_, tensor)| tensor));
+            *first = used.len() - count;
         }
     }
     used
@@ -115,15 +117,15 @@ struct Kernel<'a> {
 }
 
 impl<'a> Kernel<'a> {
-    /// A reduction with nothing to fuse has a kernel of its own.
-    fn reduce(&self, expression: &Expression) -> Result<()> {
-        let Expression::Reduce { op, axes, .. } = expression else {
-            unreachable!("its step is a reduction")
-        };
-        let (node, source) =
-            (&self.outputs[0].node, expression.tensors().next().expect("it has a source"));
-        let view = source.view()?;
-        node.set_result(Ok(node.device.reduce_axes(*op, view, axes)?));
+    /// A reduction or a concatenation with nothing to fuse has a kernel of its own.
+    fn run_alone(&self, expression: &Expression) -> Result<()> {
+        let node = &self.outputs[0].node;
+        let views = expression.tensors().map(RawTensor::view).collect::<Result<Vec<_>>>()?;
+        node.set_result(Ok(match expression {
+            Expression::Reduce { op, axes, .. } => node.device.reduce_axes(*op, views[0], axes)?,
+            Expression::Concat(_, axis) => node.device.concat_regions(&views, *axis)?.0,
+            _ => unreachable!("its step is one of those"),
+        }));
         Ok(())
     }
 
@@ -208,7 +210,7 @@ impl<'a> Kernel<'a> {
         };
         self.instructions[at].step = Opcode::Target(target);
         for instruction in &mut self.instructions[at..] {
-            if let Opcode::Input(later) = &mut instruction.step {
+            if let Some((later, _)) = instruction.step.inputs_mut() {
                 *later -= 1;
             }
         }

@@ -22,7 +22,7 @@ use self::graph::Graph;
 pub(crate) use self::lazy::{defer_norm, defer_product};
 pub(crate) use self::node::Term;
 pub(super) use self::record::{copy_into, defer_reduction};
-pub(crate) use self::record::{defer_kernel, defer_map, is_worth_deferring};
+pub(crate) use self::record::{defer_concat, defer_kernel, defer_map, is_worth_deferring};
 pub(super) use self::storage::Storage;
 use crate::context::{current, set_deferring};
 use crate::error::{Result, or_panic};

@@ -50,6 +50,8 @@ pub(super) enum Expression {
         axes: Sizes,
         sizes: [usize; 3],
     },
+    /// Tensors that have their elements, joined along an axis.
+    Concat(SmallVec<[Term; MAX_OPERANDS]>, usize),
     Kernel(&'static str, Box<Kernel>),
     Lazy(Box<Lazy>),
 }
@@ -58,7 +60,7 @@ impl Expression {
     /// The tensors that a program reads for it.
     pub fn tensors(&self) -> impl Iterator<Item = &RawTensor> {
         let terms = match self {
-            Self::Map(_, terms) => terms,
+            Self::Map(_, terms) | Self::Concat(terms, _) => terms,
             Self::Reduce { source, .. } => std::slice::from_ref(source),
             Self::Kernel(..) | Self::Lazy(_) => &[],
         };
@@ -81,6 +83,7 @@ impl Expression {
             Self::Reduce { op: Reduction::Prod, .. } => "prod",
             Self::Reduce { op: Reduction::Min, .. } => "min",
             Self::Reduce { .. } => "max",
+            Self::Concat(..) => "concat_along",
             Self::Kernel(name, _) => name,
             Self::Lazy(_) => "layer",
         }

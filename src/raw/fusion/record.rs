@@ -9,10 +9,16 @@ use tensure_kernels::{AnyDevice, Buffer, DType, Layout, Sizes, ViewMut};
 
 use super::graph::Graph;
 use super::node::{Deferred, Expression, Term};
+use super::retain::is_made_of_broadcasts;
 use super::storage::Storage;
 use super::{LARGE, current_graph, is_deferring};
 use crate::error::Result;
 use crate::raw::RawTensor;
+
+/// The most terms of a reduction that is written out as elementwise steps.
+const MOST_UNROLLED: usize = 4;
+/// The least elements that the pieces of a concatenation must average for a kernel to read them as they lie.
+const SHORTEST_PIECE: usize = 32;
 
 /// Whether an elementwise operation on so many elements gains from waiting.
 #[inline]
@@ -107,6 +113,10 @@ pub(in crate::raw) fn defer_reduction(
     let counts = parts.map(|sizes| sizes.iter().product::<usize>());
 
     let terms = operand(&graph, source, Layout::strided(&own_sizes, &strides, layout.offset())?)?;
+    let is_short = counts[1] <= MOST_UNROLLED && axes.len() == 1 && counts[2] == 1 && counts[0] >= LARGE;
+    if is_short && let Some(result) = unroll(op, &terms)? {
+        return Ok(Some(result.into_layout(Layout::dense(sizes)?)));
+    }
     let run = Sizes::new(&SmallVec::<[usize; 8]>::from_iter(start..=end))?;
     let expression =
         Expression::Reduce { op, source: Term::Tensor(terms), axes: run, sizes: counts };
@@ -119,6 +129,61 @@ pub(in crate::raw) fn defer_reduction(
     }
     let partial = tensor(node, Arc::new(Layout::dense(&[parts[0], &[counts[2]]].concat())?));
     partial.reduce(op, &others, sizes).map(Some)
+}
+
+/// Reduces the last axis by elementwise steps on its slices, if the terms come from small tensors, as
+/// the differences of all pairs of points do. No loop then runs along that short axis.
+fn unroll(op: Reduction, terms: &RawTensor) -> Result<Option<RawTensor>> {
+    let function = match op {
+        Reduction::Sum => Function::Add,
+        Reduction::Prod => Function::Mul,
+        Reduction::Min => Function::Minimum,
+        Reduction::Max => Function::Maximum,
+        _ => return Ok(None),
+    };
+    if !terms.storage.pending().is_some_and(|node| is_made_of_broadcasts(node)) {
+        return Ok(None);
+    }
+    let (last, device) = (terms.rank() - 1, terms.device());
+    let slice = |index| terms.layout.select(last, index).map(|layout| terms.with_layout(layout));
+    let mut result = slice(0)?;
+    let layout = Arc::new(result.layout.densified());
+    for index in 1..terms.sizes()[last] {
+        let pair = [result, slice(index)?].map(Term::Tensor).into_iter().collect();
+        match defer_map(Map::Value(function), pair, device, terms.dtype(), &layout)? {
+            Some(joined) => result = joined,
+            None => return Ok(None),
+        }
+    }
+    Ok(Some(result))
+}
+
+/// A concatenation, which the kernels that read it gather a tile at a time. A
+/// whole result that waits is better computed in its place.
+#[inline(never)]
+pub(crate) fn defer_concat(device: &AnyDevice, parts: &[&RawTensor], axis: usize) -> Result<Option<RawTensor>> {
+    let layout = Layout::joined(&mut parts.iter().map(|part| part.layout()), axis)?;
+let dtype = parts[0].dtype();
+    let suits = |part: &&RawTensor| {
+        let is_like = part.dtype() == dtype && part.device().shares_memory_with(device);
+        let is_along = part.layout.inner_stride() == 1 || part.layout.len() < LARGE / SHORTEST_PIECE;
+        is_like && is_along && !part.layout.is_empty() && !(part.is_pending() && part.is_whole())
+    };
+    let fits = layout.len() >= LARGE
+        && (2..=MAX_OPERANDS).contains(&parts.len())
+        && layout.sizes()[axis..].iter().product::<usize>() >= SHORTEST_PIECE * parts.len()
+        && matches!(dtype, DType::F32 | DType::F64)
+        && device.keeps_tiles()
+        && parts.iter().all(suits);
+    let Some(graph) = current_graph().filter(|_| fits) else { return Ok(None) };
+    let mut terms = SmallVec::new();
+    for mut part in parts.iter().map(|&part| part.clone()) {
+        part.settle()?;
+        terms.push(Term::Tensor(part));
+    }
+    let node = Arc::new(Deferred::new(graph, device, dtype, layout.len(), Expression::Concat(terms, axis)));
+    node.graph.add_inlined(&node);
+    Ok(Some(RawTensor { storage: Storage::Deferred(node), layout: Arc::new(layout) }))
 }
 
 /// Runs a product or a convolution whose result has this gapless layout, or lets it wait for an

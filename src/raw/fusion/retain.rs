@@ -78,6 +78,13 @@ pub(super) fn fates(builder: &Builder, demand: &Demand<'_>) -> Vec<Fate> {
     fates
 }
 
+/// Whether a node is cheap, and reads far less memory than it would take.
+pub(super) fn is_made_of_broadcasts(node: &Deferred) -> bool {
+    let mut replay = Replay::default();
+    node.expression().is_some_and(|expression| replay.add(&expression, &|_| false))
+        && replay.bytes <= node.bytes() / 16
+}
+
 /// What it takes to compute a value again.
 #[derive(Default)]
 struct Replay {
@@ -90,8 +97,11 @@ struct Replay {
 impl Replay {
     /// Says whether it is still cheap. A node that `is_leaf` will have memory.
     fn add(&mut self, expression: &Expression, is_leaf: &dyn Fn(&Deferred) -> bool) -> bool {
-        let Expression::Map(map, _) = expression else { return false };
-        self.cost += cost(*map);
+        self.cost += match expression {
+            Expression::Map(map, _) => cost(*map),
+            Expression::Concat(..) => 1,
+            _ => return false,
+        };
         self.cost <= CHEAP
             && expression.tensors().all(|tensor| {
                 let storage = &tensor.storage;

@@ -205,6 +205,7 @@ impl<'a> Generator<'a, '_> {
         };
         let value = match step {
             Opcode::Input(input) => read(input),
+            Opcode::Concat { .. } => unreachable!("a device with no tiles is given none"),
             Opcode::Target(target) => read(first_target + target),
             Opcode::Constant(_) => format!("(Lanes)constant{index}"),
             Opcode::Broadcast(row) => format!("v{row}"),

@@ -70,6 +70,9 @@ macro_rules! functions {
             /// The variants in order, as the body of a C `enum`.
             pub const VARIANTS: &str = concat!($(stringify!($function), ", "),*);
 
+            #[cfg(test)]
+            pub(crate) const ALL: &[Self] = &[$(Self::$function),*];
+
             /// The function's name in snake case.
             pub fn name(self) -> &'static str {
                 match self { $(Self::$function => $name,)* }

@@ -59,6 +59,10 @@ pub enum Extent {
 pub enum Opcode {
     /// Reads the input with this number.
     Input(usize),
+    /// Reads `count` inputs from `first` on as one. Each is cut into `rows` equal pieces, which take turns.
+    /// Only a backend that [keeps tiles](super::FusionKernel::keeps_tiles) has it.
+    #[allow(missing_docs)]
+    Concat { first: usize, count: usize, rows: usize },
     /// Reads what the target with this number held at the start.
     Target(usize),
     /// One value throughout.
@@ -95,7 +99,7 @@ impl Opcode {
         match self {
             Self::Map(map, operands) => &operands[..map.arity().unwrap_or(0)],
             Self::Broadcast(operand) | Self::Reduce(_, _, operand) => std::slice::from_ref(operand),
-            Self::Input(_) | Self::Target(_) | Self::Constant(_) => &[],
+            Self::Input(_) | Self::Concat { .. } | Self::Target(_) | Self::Constant(_) => &[],
         }
     }
 
@@ -104,7 +108,16 @@ impl Opcode {
         match self {
             Self::Map(map, operands) => &mut operands[..map.arity().unwrap_or(0)],
             Self::Broadcast(operand) | Self::Reduce(_, _, operand) => std::slice::from_mut(operand),
-            Self::Input(_) | Self::Target(_) | Self::Constant(_) => &mut [],
+            Self::Input(_) | Self::Concat { .. } | Self::Target(_) | Self::Constant(_) => &mut [],
+        }
+    }
+
+    /// The first of the inputs that it reads, and their count.
+    pub fn inputs_mut(&mut self) -> Option<(&mut usize, usize)> {
+        match self {
+            Self::Input(input) => Some((input, 1)),
+            Self::Concat { first, count, .. } => Some((first, *count)),
+            _ => None,
         }
     }
 
@@ -169,6 +182,14 @@ impl Program<'_> {
                     Opcode::Input(input) => self.inputs.get(input).is_some_and(|view| {
                         kind(index) == Some((view.dtype(), view.layout().len()))
                     }),
+                    Opcode::Concat { first, count, rows } => {
+                        let parts = self.inputs.get(first..first + count).unwrap_or_default();
+                        let lens = || parts.iter().map(|part| part.layout().len());
+                        parts.iter().all(|part| part.dtype() == dtype)
+                            && lens().all(|len| len > 0 && len.is_multiple_of(rows))
+                            && lens().sum::<usize>() == self.len
+                            && extent == Extent::Element
+                    }
                     Opcode::Target(target) => {
                         kind(index).is_some_and(|kind| targets.get(target) == Some(&kind))
                             && self.stores.get(target).is_some_and(|&store| store >= index)

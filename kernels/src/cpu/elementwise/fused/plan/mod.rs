@@ -90,23 +90,17 @@ impl Plan {
         geometry: Geometry,
     ) -> Result<Self> {
         let mut places = Vec::with_capacity(program.inputs.len() + program.stores.len());
-        let mut streams = Vec::new();
-        let mut add = |place: Place, len: usize| {
-            streams
-                .extend(place.run().filter(|_| len == program.len).map(|run| (run, place.dtype)));
-            places.push(place);
-        };
         for &view in program.inputs {
-            add(Place::of_input(cpu, view)?, view.layout().len());
+            places.push(Place::of_input(cpu, view)?);
         }
-        if let Some(dtype) = result {
-            add(Place::new(std::ptr::null(), dtype, &Layout::SCALAR), 0);
-        }
+        places.extend(result.map(|dtype| Place::new(std::ptr::null(), dtype, &Layout::SCALAR)));
         for ViewMut { buffer, layout } in &mut *targets {
             // SAFETY: a target gets values of its own type, which a loop or a copy has made.
             let base = unsafe { buffer.raw_bytes_mut() }?.as_mut_ptr();
-            add(Place::new(base, buffer.dtype(), layout), layout.len());
+            places.push(Place::new(base, buffer.dtype(), layout));
         }
+        let whole = places.iter().filter(|place| place.len == program.len && !place.base.is_null());
+        let streams = whole.filter_map(|place| Some((place.run()?, place.dtype))).collect();
         let (actions, passes, first_target) = (Vec::new(), Vec::new(), program.inputs.len());
         let mut plan = Self {
             actions,

@@ -9,6 +9,7 @@ use crate::{DType, Layout, Result, View};
 pub struct Place {
     pub base: *const u8,
     pub dtype: DType,
+    pub len: usize,
     /// Where its one run starts, unless it is strided.
     offset: usize,
     strided: Option<Box<StridedInput>>,
@@ -24,7 +25,7 @@ impl Place {
         let buffer =
             strided.as_ref().and_then(|strided| strided.copy.as_ref()).unwrap_or(view.buffer());
         let base = buffer.host_bytes()?.as_ptr();
-        Ok(Self { base, dtype: view.dtype(), offset: layout.offset(), strided })
+        Ok(Self { base, dtype: view.dtype(), len: layout.len(), offset: layout.offset(), strided })
     }
 
     pub fn new(base: *const u8, dtype: DType, layout: &Layout) -> Self {
@@ -33,6 +34,7 @@ impl Place {
         Self {
             base,
             dtype,
+            len: layout.len(),
             offset: layout.offset(),
             strided: (!layout.is_contiguous()).then(strided),
         }

@@ -133,6 +133,9 @@ impl<'a> Workspace<'a> {
                 match step {
                     Opcode::Constant(_) => self.values[index],
                     Opcode::Input(input) => self.load(input, action, both),
+                    Opcode::Concat { first, count, rows } => {
+                        self.concat(first..first + count, rows, action, both)
+                    }
                     Opcode::Target(target) => {
                         is_stored = action.store == Some(plan.first_target + target);
                         self.load(plan.first_target + target, action, both)
