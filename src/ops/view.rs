@@ -93,7 +93,11 @@ impl Primitive for Concat {
     fn forward(&mut self, call: &mut Call<'_, '_>) -> Result<RawTensor> {
         let parts = || call.inputs.iter().filter_map(Input::tensor);
         let deferred = match is_deferring() {
-            true => defer_concat(call.device(), &SmallVec::<[_; 4]>::from_iter(parts().map(Var::raw)), self.axis)?,
+            true => defer_concat(
+                call.device(),
+                &SmallVec::<[_; 4]>::from_iter(parts().map(Var::raw)),
+                self.axis,
+            )?,
             false => None,
         };
         let joined = if let Some(deferred) = deferred {

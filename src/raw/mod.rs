@@ -221,6 +221,12 @@ impl RawTensor {
 
     /// The elements as a whole buffer in order that nothing else holds, copied if need be.
     pub fn compact_mut(&mut self) -> Result<&mut Buffer> {
+        if self.is_pending() && !self.is_compact() {
+            let (mut buffer, layout) =
+                (self.device().allocate(self.dtype(), self.layout.len())?, self.layout.densified());
+            fusion::copy_into(self, &mut buffer, &layout, false)?;
+            *self = Self::new(buffer, layout);
+        }
         self.settle()?;
         if !self.is_compact() || self.is_shared() {
             *self = Self::dense(self.copy_buffer()?, self.sizes())?;
@@ -238,14 +244,18 @@ impl RawTensor {
     pub fn write_region(&mut self, region: &Layout, source: &Self) -> Result<()> {
         let target = self.compact_mut()?;
         if source.is_pending() {
-            return fusion::copy_into(source, target, region);
+            return fusion::copy_into(source, target, region, false);
         }
         source.device().copy_region(source.view()?, ViewMut::new(target, region)?)
     }
 
     /// Adds `source` into a region, as for [`fill_region`](Self::fill_region).
     pub fn add_region(&mut self, region: &Layout, source: &Self) -> Result<()> {
-        source.device().add_region(source.view()?, ViewMut::new(self.compact_mut()?, region)?)
+        let target = self.compact_mut()?;
+        if source.is_pending() {
+            return fusion::copy_into(source, target, region, true);
+        }
+        source.device().add_region(source.view()?, ViewMut::new(target, region)?)
     }
 
     /// Adds a tensor of the same sizes, in whichever of the two buffers has no other holder.

@@ -98,9 +98,14 @@ impl<E: Float, D: Device> Program<'_, E, D> {
                 x.roll(Axis::<0>, shift) - x.roll(Axis::<1>, shift) * self.any()
             }
             12 => {
-                let sample = |shape| self.dev.sample_normal_like::<_, E>(shape).expand((rows, columns, 3));
+                let sample =
+                    |shape| self.dev.sample_normal_like::<_, E>(shape).expand((rows, columns, 3));
                 let apart = sample((rows, 1, 3)) - sample((1, columns, 3));
-                x + if self.is_exact { apart.max_along(Axis::<2>) } else { apart.square().sum_along(Axis::<2>) }
+                x + if self.is_exact {
+                    apart.max_along(Axis::<2>)
+                } else {
+                    apart.square().sum_along(Axis::<2>)
+                }
             }
             _ if self.is_exact => self.kinked(x),
             _ => self.reduced(x),

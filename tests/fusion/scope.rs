@@ -121,6 +121,21 @@ fn rows_and_what_follows_them_are_one_kernel() {
 }
 
 #[test]
+fn a_concatenation_and_a_short_reduction_of_broadcasts_take_no_memory() {
+    let dev = Cpu::default();
+    let x: Tensor<Rank2<512, 512>> = dev.sample_normal();
+    let points: Tensor<Rank2<512, 3>> = dev.sample_normal();
+    let work = || {
+        let apart = points.unsqueeze(Axis::<1>).expand(Rank3::<512, 512, 3>::default()) - &points;
+        let rolled = x.roll(Axis::<0>, 1) + x.roll(Axis::<1>, -3);
+        (apart.square().sum_along(Axis::<2>) * rolled).sum_along(Axis::<1>)
+    };
+    let (sums, report) = tensure::profile(&dev, || fused(work));
+    assert!(report.peak_bytes() < 512 * 512 * 4, "{report}");
+    assert_near(&numbers(&sums), &numbers(&work()), 1e-5, "the sums");
+}
+
+#[test]
 fn a_long_sum_of_new_tensors_keeps_few_of_them() {
     let dev = Cpu::default();
     let sum = || {

@@ -125,7 +125,9 @@ impl Builder {
                 };
                 self.map(node, *map, terms, extent, &mut |tensor| Ok(tensor.clone()))
             }
-            Expression::Concat(_, axis) if node.len == self.shape.len => self.concat(node, expression, *axis),
+            Expression::Concat(_, axis) if node.len == self.shape.len => {
+                self.concat(node, expression, *axis)
+            }
             Expression::Reduce { op, source: Term::Tensor(source), sizes, .. } if !is_epilogue => {
                 self.reduce(*op, source, *sizes)
             }
@@ -162,7 +164,8 @@ impl Builder {
     fn concat(&mut self, node: &Deferred, parts: &Expression, axis: usize) -> Added {
         let first = self.inputs.len();
         self.inputs.extend(parts.tensors().cloned());
-        let (count, rows) = (self.inputs.len() - first, self.inputs[first].sizes()[..axis].iter().product());
+        let (count, rows) =
+            (self.inputs.len() - first, self.inputs[first].sizes()[..axis].iter().product());
         self.push(Opcode::Concat { first, count, rows }, node.dtype, Extent::Element)
     }
 
@@ -251,7 +254,9 @@ impl Builder {
             Some(parts @ Expression::Concat(_, axis)) if is_whole && extent == Extent::Element => {
                 return self.concat(node, parts, *axis);
             }
-            Some(Expression::Map(map, terms)) if is_along && !view.strides().contains(&0) => (map, terms),
+            Some(Expression::Map(map, terms)) if is_along && !view.strides().contains(&0) => {
+                (map, terms)
+            }
             _ => return Err(needs()),
         };
         self.map(node, *map, terms, extent, &mut |tensor| match is_whole {

@@ -13,6 +13,8 @@ pub(super) struct Demand<'a> {
     pub roots: Vec<Id>,
     /// A node that is computed into a region, and gets no buffer.
     pub region: Option<(Id, ViewMut<'a>)>,
+    /// Whether that node is added to what the region holds.
+    pub adds: bool,
     /// The first failure of a kernel. Each node that it was to compute has it too.
     pub failure: Option<Error>,
 }

@@ -78,11 +78,11 @@ impl Graph {
         nodes.materialise(node);
     }
 
-    /// [`flush`](Self::flush), and computes a new node into a region.
-    pub fn compute_into(&self, node: Arc<Deferred>, region: ViewMut<'_>) -> Result<()> {
+    /// [`flush`](Self::flush), and computes a new node into a region, or `adds` it there.
+    pub fn compute_into(&self, node: Arc<Deferred>, region: ViewMut<'_>, adds: bool) -> Result<()> {
         let nodes = &mut *lock(&self.0);
         let (mut waiting, id) = (nodes.take_waiting(), node.id);
-        let mut demand = Demand { region: Some((id, region)), ..Demand::of(&node) };
+        let mut demand = Demand { region: Some((id, region)), adds, ..Demand::of(&node) };
         waiting.push_back(node);
         nodes.sweep(waiting, &mut demand);
         demand.failure.map_or(Ok(()), Err)
@@ -157,7 +157,7 @@ impl Nodes {
                     later.push(node);
                 }
             }
-            launch(builder, demand).iter().for_each(|node| self.inline(node));
+            launch(builder, &later, demand).iter().for_each(|node| self.inline(node));
             later.into_iter().rev().for_each(|node| waiting.push_front(node));
         }
     }
@@ -165,7 +165,8 @@ impl Nodes {
     fn inline(&mut self, node: &Arc<Deferred>) {
         node.is_inlined.store(true, Relaxed);
         if self.inlined.len() == self.inlined.capacity() {
-            self.inlined.retain(|node| node.upgrade().is_some_and(|node| node.is_inlined.load(Relaxed)));
+            self.inlined
+                .retain(|node| node.upgrade().is_some_and(|node| node.is_inlined.load(Relaxed)));
         }
         self.inlined.push(Arc::downgrade(node));
     }

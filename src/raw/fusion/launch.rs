@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use tensure_kernels::traits::{Epilogue, Extent, Grid, Instruction, Opcode, Program};
+use tensure_kernels::traits::{
+    Epilogue, Extent, Function, Grid, Instruction, Map, Opcode, Program,
+};
 use tensure_kernels::{Buffer, DType, Layout, ViewMut};
 
 use super::builder::{Builder, Member, Shape};
@@ -15,9 +17,13 @@ use crate::context::{Id, charged_to};
 use crate::error::{Error, Result};
 use crate::raw::RawTensor;
 
-/// Computes the members that need memory. Returns those that are inlined instead.
-pub(super) fn launch(builder: Builder, demand: &mut Demand<'_>) -> Vec<Arc<Deferred>> {
-    let fates = fates(&builder, demand);
+/// Computes the members that need memory. Returns those that are inlined instead. `later` are the next nodes.
+pub(super) fn launch(
+    builder: Builder,
+    later: &[Arc<Deferred>],
+    demand: &mut Demand<'_>,
+) -> Vec<Arc<Deferred>> {
+    let fates = fates(&builder, later, demand);
     let Builder { shape, members, mut instructions, inputs, .. } = builder;
     let stored = members.iter().zip(&fates).filter(|(_, fate)| **fate == Fate::Stored);
     let numbers = prune(&mut instructions, stored.map(|(member, _)| member.value));
@@ -50,12 +56,15 @@ pub(super) fn launch(builder: Builder, demand: &mut Demand<'_>) -> Vec<Arc<Defer
     let result = charged_to(&labels, || match (first, &kernel.instructions[..]) {
         (
             Some(plain),
-            [Instruction { step: Opcode::Input(_), .. }, Instruction { step: Opcode::Reduce(..), .. }]
+            [
+                Instruction { step: Opcode::Input(_), .. },
+                Instruction { step: Opcode::Reduce(..), .. },
+            ]
             | [Instruction { step: Opcode::Concat { .. }, .. }],
         ) if outputs.len() == 1 => kernel.run_alone(&plain),
         (first, _) => {
             let producer = first.filter(|first| matches!(**first, Expression::Kernel(..)));
-            kernel.run(producer.as_deref(), region)
+            kernel.run(producer.as_deref(), region, demand.adds)
         }
     });
     if let Err(error) = result {
@@ -96,7 +105,13 @@ fn used_inputs(instructions: &mut [Instruction], inputs: Vec<RawTensor>) -> Vec<
     let (mut inputs, mut used) = (inputs.into_iter().enumerate(), Vec::new());
     for instruction in instructions {
         if let Some((first, count)) = instruction.step.inputs_mut() {
-            used.extend(inputs.by_ref().skip_while(|(old, _)| old < first).take(count).map(|(_, tensor)| tensor));
+            used.extend(
+                inputs
+                    .by_ref()
+                    .skip_while(|(old, _)| old < first)
+                    .take(count)
+                    .map(|(_, tensor)| tensor),
+            );
             *first = used.len() - count;
         }
     }
@@ -133,6 +148,7 @@ impl<'a> Kernel<'a> {
         &mut self,
         producer: Option<&Expression>,
         mut region: Option<(Id, ViewMut<'_>)>,
+        adds: bool,
     ) -> Result<()> {
         let is_total = |output: &&Output| self.instructions[output.value].extent == Extent::Total;
         let (totals, mut stored): (Vec<_>, Vec<_>) = self.outputs.iter().partition(is_total);
@@ -157,7 +173,17 @@ impl<'a> Kernel<'a> {
             ));
             stores.push(*value);
         }
-        stores.extend(in_region.map(|output| output.value));
+        if let Some(&Output { mut value, .. }) = in_region {
+            if adds {
+                let (like, held) = (self.instructions[value], self.instructions.len());
+                let sum = Opcode::Map(Map::Value(Function::Add), [held, value, 0, 0]);
+                self.instructions.extend(
+                    [Opcode::Target(stores.len()), sum].map(|step| Instruction { step, ..like }),
+                );
+                value = held + 1;
+            }
+            stores.push(value);
+        }
 
         let is_plain = producer.is_none() && self.shape.columns.is_none() && totals.is_empty();
         let products = lazy::Products::take(&mut self.inputs, is_plain)?;

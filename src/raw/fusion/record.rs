@@ -113,7 +113,8 @@ pub(in crate::raw) fn defer_reduction(
     let counts = parts.map(|sizes| sizes.iter().product::<usize>());
 
     let terms = operand(&graph, source, Layout::strided(&own_sizes, &strides, layout.offset())?)?;
-    let is_short = counts[1] <= MOST_UNROLLED && axes.len() == 1 && counts[2] == 1 && counts[0] >= LARGE;
+    let is_short =
+        counts[1] <= MOST_UNROLLED && axes.len() == 1 && counts[2] == 1 && counts[0] >= LARGE;
     if is_short && let Some(result) = unroll(op, &terms)? {
         return Ok(Some(result.into_layout(Layout::dense(sizes)?)));
     }
@@ -161,12 +162,17 @@ fn unroll(op: Reduction, terms: &RawTensor) -> Result<Option<RawTensor>> {
 /// A concatenation, which the kernels that read it gather a tile at a time. A
 /// whole result that waits is better computed in its place.
 #[inline(never)]
-pub(crate) fn defer_concat(device: &AnyDevice, parts: &[&RawTensor], axis: usize) -> Result<Option<RawTensor>> {
+pub(crate) fn defer_concat(
+    device: &AnyDevice,
+    parts: &[&RawTensor],
+    axis: usize,
+) -> Result<Option<RawTensor>> {
     let layout = Layout::joined(&mut parts.iter().map(|part| part.layout()), axis)?;
-let dtype = parts[0].dtype();
+    let dtype = parts[0].dtype();
     let suits = |part: &&RawTensor| {
         let is_like = part.dtype() == dtype && part.device().shares_memory_with(device);
-        let is_along = part.layout.inner_stride() == 1 || part.layout.len() < LARGE / SHORTEST_PIECE;
+        let is_along =
+            part.layout.inner_stride() == 1 || part.layout.len() < LARGE / SHORTEST_PIECE;
         is_like && is_along && !part.layout.is_empty() && !(part.is_pending() && part.is_whole())
     };
     let fits = layout.len() >= LARGE
@@ -181,7 +187,13 @@ let dtype = parts[0].dtype();
         part.settle()?;
         terms.push(Term::Tensor(part));
     }
-    let node = Arc::new(Deferred::new(graph, device, dtype, layout.len(), Expression::Concat(terms, axis)));
+    let node = Arc::new(Deferred::new(
+        graph,
+        device,
+        dtype,
+        layout.len(),
+        Expression::Concat(terms, axis),
+    ));
     node.graph.add_inlined(&node);
     Ok(Some(RawTensor { storage: Storage::Deferred(node), layout: Arc::new(layout) }))
 }
@@ -207,26 +219,37 @@ where
     Some(tensor(Deferred::new(graph, device, dtype, layout.len(), expression), Arc::new(*layout)))
 }
 
-/// Copies `source` to a region of its sizes. If it still waits, it is computed there.
+/// Copies `source` to a region of its sizes, or `adds` it there. If it still waits, it is computed there.
 pub(in crate::raw) fn copy_into(
     source: &RawTensor,
     buffer: &mut Buffer,
     region: &Layout,
+    adds: bool,
 ) -> Result<()> {
+    let (device, layout) = (source.device(), source.layout());
+    let is_along = |layout: &Layout| {
+        layout.inner_stride() == 1 && layout.sizes().last() >= Some(&SHORTEST_PIECE)
+    };
     let fits = source.sizes() == region.sizes()
         && source.dtype() == buffer.dtype()
-        && source.device().shares_memory_with(buffer.device())
-        && is_worth_deferring(source.device(), source.layout.len())
-        && source.layout.is_contiguous();
+        && device.shares_memory_with(buffer.device())
+        && is_worth_deferring(device, layout.len())
+        && (layout.is_contiguous() || is_along(layout) && device.keeps_tiles())
+        && !(adds && region.overlaps());
     let target = ViewMut::new(buffer, region)?;
     let Some(node) = source.storage.pending().filter(|node| fits && node.dtype != DType::Bool)
     else {
-        return source.device().copy_region(source.view()?, target);
+        let view = source.view()?;
+        return if adds {
+            device.add_region(view, target)
+        } else {
+            device.copy_region(view, target)
+        };
     };
     let copy = Expression::Map(
         Map::Value(Function::Convert),
         [Term::Tensor(source.clone())].into_iter().collect(),
     );
     let copy = Deferred::new(node.graph.clone(), &node.device, node.dtype, region.len(), copy);
-    node.graph.compute_into(Arc::new(copy), target)
+    node.graph.compute_into(Arc::new(copy), target, adds)
 }

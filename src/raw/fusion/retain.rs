@@ -13,6 +13,7 @@ use super::LARGE;
 use super::builder::{Builder, Member, position};
 use super::demand::Demand;
 use super::node::{Deferred, Expression};
+use crate::raw::RawTensor;
 
 /// The most additions, or their like, that cost less than writing an element and reading it again.
 const CHEAP: usize = 12;
@@ -24,8 +25,8 @@ pub(super) enum Fate {
     Stored,
 }
 
-/// The fate of each member.
-pub(super) fn fates(builder: &Builder, demand: &Demand<'_>) -> Vec<Fate> {
+/// The fate of each member. `later` are the nodes that the next kernels compute.
+pub(super) fn fates(builder: &Builder, later: &[Arc<Deferred>], demand: &Demand<'_>) -> Vec<Fate> {
     let members = &builder.members[..];
     let operands = |member: usize| {
         members[member].expression.pending().filter_map(|node| position(members, node))
@@ -56,6 +57,11 @@ pub(super) fn fates(builder: &Builder, demand: &Demand<'_>) -> Vec<Fate> {
             let mut replay = Replay::default();
             let room = if copied == Some(index) {
                 usize::MAX
+            } else if Arc::strong_count(&member.node) == 2 + uses[index]
+                && reads_along(later, &member.node)
+            {
+                // Its one reader is next, and storing it would move its bytes three times.
+                member.node.bytes().saturating_mul(3)
             } else {
                 member.node.bytes().saturating_mul(5) / 4
             };
@@ -76,6 +82,20 @@ pub(super) fn fates(builder: &Builder, demand: &Demand<'_>) -> Vec<Fate> {
         }
     }
     fates
+}
+
+/// Whether any of `readers` goes through all of a node, along its memory.
+fn reads_along(readers: &[Arc<Deferred>], node: &Arc<Deferred>) -> bool {
+    let is_along = |tensor: &RawTensor| {
+        tensor.storage.pending().is_some_and(|read| Arc::ptr_eq(read, node))
+            && tensor.is_whole()
+            && tensor.layout.is_gapless()
+            && tensor.layout.inner_stride() == 1
+    };
+    readers
+        .iter()
+        .filter_map(|reader| reader.expression())
+        .any(|reader| reader.tensors().any(is_along))
 }
 
 /// Whether a node is cheap, and reads far less memory than it would take.

@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::floats;
 use super::run::{GROUP, Loop, Run, Strip};
 use crate::cpu::parallel;
-use crate::traits::{MAX_OPERANDS, Map, Operand};
+use crate::traits::{Function, MAX_OPERANDS, Map, Operand};
 use crate::{DType, Element, Result, ViewMut};
 
 /// Where an operand's element at position zero is, or its one value.
@@ -67,10 +67,12 @@ pub(super) fn attempt(
             }
         }
     }
+    let is_costly = map.function() as usize >= Function::FIRST_COSTLY as usize;
+    let grain = if is_costly { parallel::GRAIN / 4 } else { parallel::GRAIN };
     let work = Work { body, inputs: &inputs[..operands.len()], output };
     // SAFETY: views stay inside their buffers, each run has the target's `len` elements, and the
     // tasks' ranges are disjoint. Only `Operand::Target` can be in the target's buffer.
-    parallel::for_each_range(len, parallel::GRAIN, |positions| unsafe { work.compute(positions) });
+    parallel::for_each_range(len, grain, |positions| unsafe { work.compute(positions) });
     Ok(true)
 }
 

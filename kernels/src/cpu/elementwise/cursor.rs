@@ -61,11 +61,18 @@ impl<'a> Cursor<'a> {
             Path::Linear(start, stride) => (start + position * stride as usize, stride, usize::MAX),
             Path::Strided(layout) => {
                 let (&run, outer) = layout.sizes().split_last().expect("it is coalesced");
-                let mut runs = position / run;
-                for (entry, &size) in index.iter_mut().zip(outer).rev() {
-                    (*entry, runs) = (runs % size, runs / size);
+                let (mut runs, within, stride) =
+                    (position / run, position % run, layout.inner_stride());
+                let mut offset = layout.offset().wrapping_add_signed(within as isize * stride);
+                for axis in (0..outer.len()).rev() {
+                    // Most often no division is needed.
+                    let size = outer[axis];
+                    (index[axis], runs) =
+                        if runs < size { (runs, 0) } else { (runs % size, runs / size) };
+                    offset =
+                        offset.wrapping_add_signed(index[axis] as isize * layout.strides()[axis]);
                 }
-                (layout.offset_of(position), layout.inner_stride(), run - position % run)
+                (offset, stride, run - within)
             }
         };
         Self { source, offset, stride, left, index }

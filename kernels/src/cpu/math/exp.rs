@@ -14,6 +14,8 @@ pub(in crate::cpu) const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
 const UNDERFLOW: f32 = -104.0;
 /// Above this, even e^x / 2 is infinite.
 const OVERFLOW: f32 = 90.0;
+/// Within this of zero, e^x and its power of two are normal numbers.
+const MODERATE: f32 = 86.0;
 /// Below this, [`exp_non_positive`] gives zero.
 pub(in crate::cpu) const FLUSHED: f32 = -87.0;
 /// The polynomial for (e^r - 1 - r) / r^2.
@@ -58,6 +60,12 @@ fn scale<S: Simd>(x: S::f32s, k: S::i32s) -> S::f32s {
 /// e^x.
 #[inline(always)]
 pub(in crate::cpu) fn exp<S: Simd>(x: S::f32s) -> S::f32s {
+    // Where no result leaves the normal range, fewer steps give the same bits.
+    if x.abs().simd_lt(MODERATE).all_true() {
+        let (k, r) = reduce::<S>(x);
+        let bits = (growth::<S>(r) + 1.0).to_bits().cast_signed() + (k << 23);
+        return S::f32s::from_bits(bits.cast_unsigned());
+    }
     exp_of_sum::<S>(x, splat::<S>(x, -0.0))
 }
 

@@ -67,9 +67,11 @@ impl<'a, T: Element> BlockEpilogue<'a, T> {
         for row in (0..rows).step_by(at_once) {
             // Short runs a pitch apart defeat the processor's own prefetching.
             for ahead in (if row == 0 { 0 } else { row + at_once })..rows.min(row + 2 * at_once) {
-                for &(start, dtype) in self.plan.streams.iter().filter(|_| rows > 1) {
-                    let size = dtype.size();
-                    prefetch_run(start.wrapping_add((first + ahead * pitch) * size), width * size);
+                for stream in self.plan.streams.iter().filter(|_| rows > 1) {
+                    prefetch_run(
+                        stream.address(first + ahead * pitch),
+                        width * stream.dtype.size(),
+                    );
                 }
             }
             for column in (0..width).step_by(TILE) {

@@ -6,7 +6,6 @@ use super::lines::{Fold, identity, join, whole, with_join};
 use super::{Blocks, Tile};
 use crate::cpu::Cpu;
 use crate::cpu::lanes::LONGEST_LINE;
-use crate::traits::blocks::digits;
 use crate::traits::{MemoryKernel, Over, Program, Reduction, join_parts};
 use crate::{Buffer, DType, Result, with_element};
 
@@ -63,6 +62,7 @@ struct Total {
     op: Reduction,
     over: Over,
     terms: usize,
+    dtype: DType,
     parts: Buffer,
     sizes: [usize; 3],
     start: *mut u8,
@@ -85,6 +85,7 @@ impl Totals {
                 op,
                 over,
                 terms,
+                dtype: program.float,
                 parts,
                 sizes,
                 start: std::ptr::null_mut(),
@@ -98,37 +99,64 @@ impl Totals {
     }
 
     /// Takes a tile's terms into an instruction's total. `slot` keeps what its block has so far. A compiled
-    /// loop gives the sums of its rows as the terms, or none if it has added them to the columns' sums itself.
+    /// loop gives the sums of its rows as the terms.
     ///
     /// # Safety
     /// The tile must be one of these blocks', and the terms readable. The slot must have room for a
     /// whole tile, and be the same for all of the block's. Nothing else may work on that block.
     pub(super) unsafe fn add(&self, instruction: usize, terms: Terms, tile: &Tile, slot: *mut u8) {
-        let total = self.totals.iter().find(|total| total.instruction == instruction);
-        let total = total.expect("it is a total");
-        let (op, place) = (total.op, || digits(tile.block, self.counts));
+        let total = self.of(instruction);
         with_element!(terms.dtype, T => {
             // SAFETY: the caller's promise.
             unsafe {
-                let (terms, parts) = (from_raw_parts(terms.start.cast::<T>(), terms.len), total.start.cast::<T>());
+                let (op, terms) = (total.op, from_raw_parts(terms.start.cast::<T>(), terms.len));
                 if total.over == Over::Column {
                     let sums = from_raw_parts_mut(slot.cast::<T>(), self.tile_rows * tile.width);
-                    let out = tile.ends[0].then(place).map(|[group, down, _]| {
-                        let first = (group * self.counts[1] + down) * tile.pitch + tile.start % tile.pitch;
-                        from_raw_parts_mut(parts.add(first), tile.width)
-                    });
-                    return total.add_columns(terms, sums, tile.begins[0] && !terms.is_empty(), out);
+                    if tile.begins[0] {
+                        sums.fill(identity(op));
+                    }
+                    total.join_each(sums, terms, T::of(total.scale()));
+                    return self.end_columns(instruction, self.tile_rows, tile, slot);
                 }
                 // Rows that make a total are so long that a tile has one.
                 let (so_far, by_row) = (slot.cast::<f64>(), usize::from(total.over == Over::Row));
                 let value = whole(op, terms, total.terms);
                 so_far.write(if tile.begins[by_row] { value } else { join(op, so_far.read(), value) });
                 if tile.ends[by_row] {
-                    let part = [tile.block, tile.row * self.counts[2] + place()[2]][by_row];
-                    parts.add(part).write(T::of(so_far.read()));
+                    let part = [tile.block, tile.row * self.counts[2] + tile.block % self.counts[2]][by_row];
+                    total.start.cast::<T>().add(part).write(T::of(so_far.read()));
                 }
             }
         }; F32 f32, F64 f64)
+    }
+
+    /// After a block's last tile, joins the `rows` rows of sums in `slot` and writes the block's result.
+    ///
+    /// # Safety
+    /// As for [`add`](Self::add).
+    pub(super) unsafe fn end_columns(
+        &self,
+        instruction: usize,
+        rows: usize,
+        tile: &Tile,
+        slot: *mut u8,
+    ) {
+        if !tile.ends[0] {
+            return;
+        }
+        let (total, width) = (self.of(instruction), tile.width);
+        let first = tile.block / self.counts[2] * tile.pitch + tile.start % tile.pitch;
+        with_element!(total.dtype, T => {
+            // SAFETY: the caller's promise.
+            let (sums, out) = unsafe {
+                (from_raw_parts_mut(slot.cast::<T>(), rows * width), from_raw_parts_mut(total.start.cast::<T>().add(first), width))
+            };
+            total.join_rows(sums, out)
+        }; F32 f32, F64 f64)
+    }
+
+    fn of(&self, instruction: usize) -> &Total {
+        self.totals.iter().find(|total| total.instruction == instruction).expect("it is a total")
     }
 
     pub fn finish(self, cpu: &Cpu) -> Result<Vec<Buffer>> {
@@ -140,22 +168,17 @@ impl Totals {
 }
 
 impl Total {
-    /// Joins a tile to `sums`, which has a tile's rows, and at the block's end those to one another.
-    fn add_columns<T: Fold>(
-        &self,
-        terms: &[T],
-        sums: &mut [T],
-        begins: bool,
-        out: Option<&mut [T]>,
-    ) {
-        // A power of two rounds nothing, and keeps the sum in range wherever the mean is.
-        let divisor = if self.op == Reduction::Mean { self.terms } else { 1 };
-        let scale = (divisor.next_power_of_two() as f64).recip();
-        if begins {
-            sums.fill(identity(self.op));
-        }
-        self.join_each(sums, terms, T::of(scale));
-        let Some(out) = out else { return };
+    fn divisor(&self) -> usize {
+        if self.op == Reduction::Mean { self.terms } else { 1 }
+    }
+
+    /// What each term of a column is multiplied by. A power of two rounds nothing, and keeps the sum in
+    /// range wherever the mean is.
+    fn scale(&self) -> f64 {
+        (self.divisor().next_power_of_two() as f64).recip()
+    }
+
+    fn join_rows<T: Fold>(&self, sums: &mut [T], out: &mut [T]) {
         let mut rows = sums.len() / out.len();
         while rows > 1 {
             let (kept, others) =
@@ -163,7 +186,7 @@ impl Total {
             self.join_each(kept, others, T::one());
             rows = rows.div_ceil(2);
         }
-        let divisor = T::of(divisor as f64 * scale);
+        let divisor = T::of(self.divisor() as f64 * self.scale());
         out.iter_mut().zip(sums).for_each(|(out, sum)| *out = *sum / divisor);
     }
 

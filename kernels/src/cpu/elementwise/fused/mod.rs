@@ -1,6 +1,6 @@
 //! Fused programs on the CPU.
 //!
-//! A program runs over tiles that fit the first-level cache, in a few passes. Neighbouring steps of
+//! A program runs over tiles that stay in a core's caches, in a few passes. Neighbouring steps of
 //! arithmetic are one [compiled](jit) loop, and any other step has the loop of its separate kernel. A
 //! task is a *block* of rows and columns, whose sizes depend on the program's alone.
 
@@ -19,6 +19,7 @@ use self::plan::{Geometry, Plan};
 use self::tile::Workspace;
 use super::run::GROUP;
 use crate::cpu::Cpu;
+use crate::cpu::lanes::LONGEST_LINE;
 use crate::cpu::parallel::{self, GRAIN};
 use crate::traits::blocks::digits;
 use crate::traits::{FusionKernel, Grid, Over, Program};
@@ -26,6 +27,9 @@ use crate::{Buffer, Result, ViewMut};
 
 /// The elements in a tile, unless a row must be whole and is longer.
 const TILE: usize = 2048;
+/// The most bytes of a tile's floats where loops are compiled. Few values then need memory, and finding
+/// the operands of each tile costs more than leaving the first-level cache.
+const COMPILED_TILE_BYTES: usize = 32 << 10;
 /// The rows of a block, at least, if columns are reduced. Each block writes a row of partial results.
 const DEPTH: usize = 32;
 
@@ -92,14 +96,26 @@ impl Blocks {
     fn new(program: &Program<'_>, targets: &[ViewMut<'_>]) -> Self {
         let grid @ Grid { columns, group } = program.grid_or_runs(targets);
         let has_columns = program.totals().any(|(.., over)| over == Over::Column);
-        let is_cut = columns > TILE && !program.has_rows();
+        // A thread's slots stay small beside the tensors.
+        let largest = if jit::is_available() { COMPILED_TILE_BYTES / program.float.size() } else { TILE };
+        let most = (program.len / 32 / TILE * TILE).clamp(TILE, largest);
+        let is_cut = columns > most && !program.has_rows();
         // Where it can, a compiled loop takes the shortest runs as its rows, so that none is gathered.
-        let fits = |&run: &usize| run <= TILE && columns.is_multiple_of(run) && is_long(run);
-        let runs = program.runs(targets).into_iter().filter(|_| !program.has_rows());
-        let line = runs.filter(fits).min().unwrap_or(columns);
+        // Else it takes rows that are short enough to sum.
+        let fits = |&run: &usize| {
+            run <= most && columns.is_multiple_of(run) && is_long(run) && !program.has_rows()
+        };
+        let summable = || (0..4).map(|halvings| LONGEST_LINE >> halvings).find(fits);
+        let line = program
+            .runs(targets)
+            .into_iter()
+            .filter(fits)
+            .min()
+            .or_else(summable)
+            .unwrap_or(columns);
         let tile = match is_cut {
-            true => [1, if line < columns { TILE - TILE % line } else { TILE }],
-            false => [rows_in_tile(columns).min(group), columns],
+            true => [1, if line < columns { most - most % line } else { most }],
+            false => [rows_in_tile(columns, most).min(group), columns],
         };
         let width = match (is_cut, has_columns) {
             (false, _) => columns,
@@ -160,8 +176,8 @@ fn is_long(len: usize) -> bool {
 }
 
 /// As many as fit, or a few more or fewer if that makes whole groups, which need no copying.
-fn rows_in_tile(columns: usize) -> usize {
+fn rows_in_tile(columns: usize, most: usize) -> usize {
     let (rows, unit) =
-        ((TILE / columns).max(1), GROUP >> columns.trailing_zeros().min(GROUP.ilog2()));
-    if unit * columns <= TILE + TILE / 2 { (rows - rows % unit).max(unit) } else { rows }
+        ((most / columns).max(1), GROUP >> columns.trailing_zeros().min(GROUP.ilog2()));
+    if unit * columns <= most + most / 2 { (rows - rows % unit).max(unit) } else { rows }
 }

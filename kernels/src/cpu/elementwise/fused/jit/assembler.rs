@@ -21,8 +21,11 @@ pub struct Vex(pub u8, pub u8, pub u8);
 #[derive(Clone, Copy)]
 pub enum Condition {
     Below = 0x82,
+    NotBelow = 0x83,
     Zero = 0x84,
     NotZero = 0x85,
+    NotAbove = 0x86,
+    Above = 0x87,
 }
 
 #[derive(Default)]

@@ -20,6 +20,8 @@ const POINTERS: [Register; 8] = [10, 11, 3, 5, 12, 13, 14, 15];
 
 /// The vector register for the mask. The sums come below it.
 const MASK: Register = 15;
+/// The vectors in which a sum is taken. With them it has the order, and so the bits, of the plain kernel's.
+const ACCUMULATORS: u8 = 4;
 
 const LOAD: Vex = Vex(1, 0, 0x10);
 const STORE: Vex = Vex(1, 0, 0x11);
@@ -29,15 +31,18 @@ const BLEND: Vex = Vex(3, 1, 0x4a);
 const EXTRACT_HALF: Vex = Vex(3, 1, 0x19);
 const UNPACK_HIGH: Vex = Vex(1, 1, 0x15);
 const DUPLICATE_ODD: Vex = Vex(1, 2, 0x16);
+const ADD_ONE: Vex = Vex(1, 2, 0x58);
+const DIVIDE_ONE: Vex = Vex(1, 2, 0x5e);
+const STORE_ONE: Vex = Vex(1, 2, 0x11);
 
+const LOAD_ADDRESS: &[u8] = &[0x8d];
 const MOVE: &[u8] = &[0x8b];
 const ADD: &[u8] = &[0x03];
 const ADD_TO_MEMORY: &[u8] = &[0x01];
 const TEST: &[u8] = &[0x85];
 const COMPARE: &[u8] = &[0x3b];
 const XOR: &[u8] = &[0x33];
-/// With a byte, and the extension that makes it an addition.
-const ADD_BYTE: (&[u8], Register) = (&[0x83], 0);
+/// An opcode and its extension.
 const DECREMENT: (&[u8], Register) = (&[0xff], 1);
 const PREFETCH: (&[u8], Register) = (&[0x0f, 0x18], 1);
 const PUSH: u8 = 0x50;
@@ -46,16 +51,18 @@ const ZERO_UPPER_AND_RETURN: [u8; 4] = [0xc5, 0xf8, 0x77, 0xc3];
 
 /// The code, and the bytes of its frame.
 pub fn emit(tape: &Tape) -> (Vec<u8>, usize) {
-    let sums = tape.ops.iter().filter(|op| matches!(op, Op::Sum { .. })).count();
-    assert!(sums <= MOST_SUMS);
+    let count = tape.ops.iter().filter(|op| matches!(op, Op::Sum { .. })).count();
+    assert!(count <= MOST_SUMS && !(count > 0 && tape.is_double));
+    let sums = Vec::from_iter((1..=count as u8).map(|sum| MASK - sum * ACCUMULATORS));
     let mut emitter = Emitter {
         tape,
         code: Assembler::default(),
-        held: vec![None; MASK as usize - sums],
-        spilled: Vec::new(),
+        held: vec![None; sums.last().copied().unwrap_or(MASK).into()],
+        spilled: vec![None],
+        sums: &sums,
         is_masked: false,
     };
-    emitter.function(sums as u8);
+    emitter.function();
     let frame = emitter.spill_offset(emitter.spilled.len());
     (emitter.code.bytes, frame)
 }
@@ -66,11 +73,13 @@ struct Emitter<'a> {
     /// The value in each vector register, and in each place for a spill.
     held: Vec<Option<Value>>,
     spilled: Vec<Option<Value>>,
+    /// The first accumulator of each sum.
+    sums: &'a [Register],
     is_masked: bool,
 }
 
 impl Emitter<'_> {
-    fn function(&mut self, sums: u8) {
+    fn function(&mut self) {
         let pointers = &POINTERS[..self.tape.operands.min(POINTERS.len())];
         let saved = pointers.get(2..).unwrap_or_default();
         saved.iter().for_each(|&register| self.code.stack(PUSH, register));
@@ -79,22 +88,7 @@ impl Emitter<'_> {
         }
 
         let row = self.code.bytes.len();
-        (MASK - sums..MASK).for_each(|sum| self.binary(Binary::Xor, sum, [sum, sum]));
-        self.code.integer(XOR, OFFSET, Operand::Register(OFFSET));
-        self.unless_zero(WHOLE_BYTES, |this| {
-            let start = this.code.bytes.len();
-            this.body(false);
-            this.code.integer(ADD_BYTE.0, ADD_BYTE.1, Operand::Register(OFFSET));
-            this.code.bytes.push(VECTOR_BYTES as u8);
-            this.code.integer(COMPARE, OFFSET, Operand::Register(WHOLE_BYTES));
-            let jump = this.code.jump_if(Condition::Below);
-            this.code.link(jump, start);
-        });
-        self.unless_zero(MASK_ADDRESS, |this| {
-            this.code.wide(LOAD, [MASK, 0], At(MASK_ADDRESS, 0));
-            this.body(true);
-        });
-        self.write_sums();
+        self.row();
         for operand in 0..self.tape.operands {
             let start = operand * size_of::<Pointer>();
             let step = At(FRAME, start + std::mem::offset_of!(Pointer, step));
@@ -114,18 +108,94 @@ impl Emitter<'_> {
         self.code.bytes.extend(ZERO_UPPER_AND_RETURN);
     }
 
-    fn unless_zero(&mut self, register: Register, then: fn(&mut Self)) {
-        self.code.integer(TEST, register, Operand::Register(register));
-        let jump = self.code.jump_if(Condition::Zero);
-        then(self);
-        self.code.link(jump, self.code.bytes.len());
+    fn row(&mut self) {
+        let sums = self.sums;
+        self.code.integer(XOR, OFFSET, Operand::Register(OFFSET));
+        sums.iter().for_each(|&sum| self.binary(Binary::Xor, sum, [sum, sum]));
+        if !sums.is_empty() {
+            self.groups();
+        }
+        self.code.integer(COMPARE, OFFSET, Operand::Register(WHOLE_BYTES));
+        let skip = self.code.jump_if(Condition::NotBelow);
+        self.body(false, 0);
+        self.code.integer(COMPARE, OFFSET, Operand::Register(WHOLE_BYTES));
+        let again = self.code.jump_if(Condition::Below);
+        self.code.link(again, skip);
+        self.code.link(skip, self.code.bytes.len());
+        sums.iter().for_each(|&sum| self.add_lanes(sum));
+
+        self.code.integer(TEST, MASK_ADDRESS, Operand::Register(MASK_ADDRESS));
+        let skip = self.code.jump_if(Condition::Zero);
+        self.code.wide(LOAD, [MASK, 0], At(MASK_ADDRESS, 0));
+        self.body(true, 1);
+        for &sum in sums {
+            let lanes = self.spill_offset(0);
+            self.code.wide(STORE, [sum + 1, 0], At(FRAME, lanes));
+            for lane in (lanes..lanes + VECTOR_BYTES).step_by(size_of::<f32>()) {
+                self.code.narrow(ADD_ONE, [sum, sum], At(FRAME, lane));
+            }
+        }
+        self.code.link(skip, self.code.bytes.len());
+
+        let mut sums = sums.iter();
+        for &op in &self.tape.ops {
+            let Op::Sum { operand, divisor, .. } = op else { continue };
+            let sum = *sums.next().expect("each has its registers");
+            if let Some(index) = divisor {
+                self.code.narrow(DIVIDE_ONE, [sum, sum], constant(index));
+            }
+            let to = At(self.pointer(operand), 0);
+            self.code.narrow(STORE_ONE, [sum, 0], to);
+        }
     }
 
-    fn body(&mut self, is_masked: bool) {
+    /// Goes through the row's whole groups of a vector for each accumulator, and then joins those.
+    fn groups(&mut self) {
+        let compare_next = |code: &mut Assembler| {
+            code.integer(
+                LOAD_ADDRESS,
+                SCRATCH,
+                At(OFFSET, usize::from(ACCUMULATORS) * VECTOR_BYTES),
+            );
+            code.integer(COMPARE, SCRATCH, Operand::Register(WHOLE_BYTES));
+        };
+        compare_next(&mut self.code);
+        let skip = self.code.jump_if(Condition::Above);
+        for &sum in self.sums {
+            (sum + 1..sum + ACCUMULATORS)
+                .for_each(|other| self.binary(Binary::Xor, other, [other, other]));
+        }
+        let start = self.code.bytes.len();
+        (0..ACCUMULATORS).for_each(|accumulator| self.body(false, accumulator));
+        compare_next(&mut self.code);
+        let again = self.code.jump_if(Condition::NotAbove);
+        self.code.link(again, start);
+        for &sum in self.sums {
+            for (to, from) in [(0, 2), (1, 3), (0, 1)] {
+                self.binary(Binary::Add, sum + to, [sum + to, sum + from]);
+            }
+        }
+        self.code.link(skip, self.code.bytes.len());
+    }
+
+    /// Leaves the sum of a vector's lanes in its first.
+    fn add_lanes(&mut self, sum: Register) {
+        let (add, other) = (self.packed(0x58), sum + 1);
+        self.code.wide(EXTRACT_HALF, [sum, 0], Operand::Register(other));
+        self.code.bytes.push(1);
+        self.code.narrow(add, [sum, sum], Operand::Register(other));
+        for (swap, second) in [(UNPACK_HIGH, sum), (DUPLICATE_ODD, 0)] {
+            self.code.narrow(swap, [other, second], Operand::Register(sum));
+            self.code.narrow(add, [sum, sum], Operand::Register(other));
+        }
+    }
+
+    /// Computes one vector, and moves on. Terms are added to that accumulator, or if masked replace it.
+    fn body(&mut self, is_masked: bool, accumulator: u8) {
         self.is_masked = is_masked;
         self.held.fill(None);
         self.spilled.fill(None);
-        let mut sum = MASK;
+        let mut sums = self.sums.iter().map(|sum| sum + accumulator);
         for (at, &op) in self.tape.ops.iter().enumerate() {
             let mut from = [0; 3];
             for (register, &value) in from.iter_mut().zip(op.values()) {
@@ -157,12 +227,10 @@ impl Emitter<'_> {
                     self.code.wide(store, [a, mask], to);
                 }
                 Op::Sum { .. } => {
-                    let term = if is_masked { self.result(at) } else { a };
-                    if is_masked {
-                        self.binary(Binary::And, term, [a, MASK]);
-                    }
-                    sum -= 1;
-                    self.binary(Binary::Add, sum, [sum, term]);
+                    let sum = sums.next().expect("each has its registers");
+                    let (op, other) =
+                        if is_masked { (Binary::And, MASK) } else { (Binary::Add, sum) };
+                    self.binary(op, sum, [other, a]);
                 }
                 Op::Prefetch { operand } => {
                     let line = Indexed(self.pointer(operand), OFFSET);
@@ -170,30 +238,7 @@ impl Emitter<'_> {
                 }
             }
         }
-    }
-
-    /// Adds the lanes of each sum by halves. No other value is in use by then.
-    fn write_sums(&mut self) {
-        let (add, mut sum, half) = (self.packed(0x58), MASK, 0);
-        let scalar = |opcode| Vex(1, 2 + u8::from(self.tape.is_double), opcode);
-        let (divide, store) = (scalar(0x5e), scalar(0x11));
-        for &op in &self.tape.ops {
-            let Op::Sum { operand, divisor, .. } = op else { continue };
-            sum -= 1;
-            self.code.wide(EXTRACT_HALF, [sum, 0], Operand::Register(half));
-            self.code.bytes.push(1);
-            self.code.narrow(add, [sum, sum], Operand::Register(half));
-            let swaps = [(UNPACK_HIGH, sum), (DUPLICATE_ODD, 0)];
-            for &(swap, second) in &swaps[..2 - usize::from(self.tape.is_double)] {
-                self.code.narrow(swap, [half, second], Operand::Register(sum));
-                self.code.narrow(add, [sum, sum], Operand::Register(half));
-            }
-            if let Some(index) = divisor {
-                self.code.narrow(divide, [sum, sum], constant(index));
-            }
-            let to = At(self.pointer(operand), 0);
-            self.code.narrow(store, [sum, 0], to);
-        }
+        self.code.integer(LOAD_ADDRESS, OFFSET, At(OFFSET, VECTOR_BYTES));
     }
 
     fn packed(&self, opcode: u8) -> Vex {

@@ -20,8 +20,8 @@ pub(in crate::cpu::elementwise) use self::tape::Traced;
 pub(super) use self::tape::{Op, Tape, Tracer};
 
 const VECTOR_BYTES: usize = 32;
-/// The most [`Op::Sum`]s on a tape. Each takes a register for good.
-pub const MOST_SUMS: usize = 4;
+/// The most [`Op::Sum`]s on a tape. Each takes four registers for good.
+pub const MOST_SUMS: usize = 2;
 /// The most loops that are kept, at a page or so each.
 const MOST_KEPT: usize = 1024;
 

@@ -34,7 +34,7 @@ pub enum Op {
         operand: u16,
         value: Value,
     },
-    /// Writes the sum of each row's terms, over the constant with that index if there is one.
+    /// Writes the sum of each row's `f32` terms, over the constant with that index if there is one.
     Sum {
         operand: u16,
         term: Value,

@@ -77,12 +77,15 @@ fn crowded<T: Element + Into<f64>>(width: usize) {
     let sum = scaled.iter().fold(first, |sum, &term| sum + term);
     tracer.push(Op::Store { operand: 0, value: sum.value });
     let rest = scaled.iter().fold(first, |rest, &term| term - rest);
-    tracer.push(Op::Sum { operand: INPUTS + 1, term: rest.value, divisor: None });
-    tracer.push(Op::Sum {
-        operand: INPUTS + 2,
-        term: first.value,
-        divisor: Some(tracer.index_of(4.0)),
-    });
+    let has_sums = T::DTYPE == DType::F32;
+    if has_sums {
+        tracer.push(Op::Sum { operand: INPUTS + 1, term: rest.value, divisor: None });
+        tracer.push(Op::Sum {
+            operand: INPUTS + 2,
+            term: first.value,
+            divisor: Some(tracer.index_of(4.0)),
+        });
+    }
     let Some(()) = run(tracer, &mut arrays, [rows, width], pitch) else { return };
 
     let found = |array: u16, at: usize| -> f64 { arrays[usize::from(array)][at].into() };
@@ -95,18 +98,20 @@ fn crowded<T: Element + Into<f64>>(width: usize) {
             let added = if at < start + width { scaled(at).sum() } else { 0.0 };
             assert_eq!(found(0, at), value(0, at) + added, "element {at} at width {width}");
         }
-        let rest = |at| scaled(at).fold(value(0, at), |rest, term| term - rest);
-        assert_eq!(found(INPUTS + 1, start), (start..start + width).map(rest).sum());
-        assert_eq!(
-            found(INPUTS + 2, start),
-            (start..start + width).map(|at| value(0, at) / 4.0).sum()
-        );
+        if has_sums {
+            let rest = |at| scaled(at).fold(value(0, at), |rest, term| term - rest);
+            assert_eq!(found(INPUTS + 1, start), (start..start + width).map(rest).sum());
+            assert_eq!(
+                found(INPUTS + 2, start),
+                (start..start + width).map(|at| value(0, at) / 4.0).sum()
+            );
+        }
     }
 }
 
 #[test]
 fn a_loop_spills_what_does_not_fit_and_stays_inside_its_rows() {
-    for width in 1..=25 {
+    for width in 1..=75 {
         crowded::<f32>(width);
         crowded::<f64>(width);
     }

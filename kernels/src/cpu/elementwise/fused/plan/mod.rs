@@ -6,7 +6,7 @@ mod segment;
 
 use smallvec::SmallVec;
 
-pub use self::place::Place;
+pub use self::place::{Place, Stream};
 pub use self::segment::{Role, Segment};
 use super::super::Kernel;
 use super::super::run::{GROUP, Loop};
@@ -25,9 +25,8 @@ pub struct Plan {
     /// The inputs, and then the targets.
     pub places: Vec<Place>,
     pub first_target: usize,
-    /// The places that are one run of all positions: each one's start and type.
-    pub streams: Vec<(*const u8, DType)>,
-    /// The steps that loop over a whole tile and prefetch those, which is left to compiled loops if there are any.
+    pub streams: Vec<Stream>,
+    /// The steps that loop over a whole tile and prefetch the streams, which is left to compiled loops if there are any.
     pub prefetchers: usize,
     pub geometry: Geometry,
     /// The bytes of all slots, which follow the compiled loops' frame.
@@ -99,8 +98,21 @@ impl Plan {
             let base = unsafe { buffer.raw_bytes_mut() }?.as_mut_ptr();
             places.push(Place::new(base, buffer.dtype(), layout));
         }
-        let whole = places.iter().filter(|place| place.len == program.len && !place.base.is_null());
-        let streams = whole.filter_map(|place| Some((place.run()?, place.dtype))).collect();
+        let mut streams = Vec::from_iter(
+            places
+                .iter()
+                .filter(|place| place.len == program.len)
+                .filter_map(|place| place.stream(program.len)),
+        );
+        for instruction in program.instructions {
+            if let Opcode::Concat { first, count, rows } = instruction.step
+                && program.len / rows <= geometry.capacity
+            {
+                streams.extend(
+                    places[first..first + count].iter().filter_map(|part| part.stream(program.len)),
+                );
+            }
+        }
         let (actions, passes, first_target) = (Vec::new(), Vec::new(), program.inputs.len());
         let mut plan = Self {
             actions,

@@ -15,6 +15,21 @@ pub struct Place {
     strided: Option<Box<StridedInput>>,
 }
 
+/// A place that tiles go through from its start to its end, and which is so worth prefetching.
+pub struct Stream {
+    start: *const u8,
+    pub dtype: DType,
+    /// Its elements for each position: 1, or less for a part of a concatenation.
+    rate: f64,
+}
+
+impl Stream {
+    #[inline(always)]
+    pub fn address(&self, position: usize) -> *const u8 {
+        self.start.wrapping_add((position as f64 * self.rate) as usize * self.dtype.size())
+    }
+}
+
 impl Place {
     /// An input, which is copied first if it is large and transposed.
     pub fn of_input(cpu: &Cpu, view: View<'_>) -> Result<Self> {
@@ -53,6 +68,12 @@ impl Place {
     #[inline(always)]
     pub fn run(&self) -> Option<*const u8> {
         self.strided.is_none().then(|| self.base.wrapping_add(self.offset * self.dtype.size()))
+    }
+
+    /// As a stream that is spread over so many positions, if it is one run.
+    pub fn stream(&self, positions: usize) -> Option<Stream> {
+        let start = self.run().filter(|_| !self.base.is_null())?;
+        Some(Stream { start, dtype: self.dtype, rate: self.len as f64 / positions as f64 })
     }
 
     /// Whether it has one value along each `line` of positions, or else throughout.

@@ -6,6 +6,7 @@
 use super::super::jit::MOST_SUMS;
 use super::segment::can_trace;
 use super::{Action, Geometry};
+use crate::DType;
 use crate::cpu::lanes::LONGEST_LINE;
 use crate::traits::{Extent, Opcode, Over, Reduction};
 
@@ -45,7 +46,10 @@ pub fn schedule(actions: &mut [Action], geometry: Geometry) {
                 };
                 let has_room =
                     sums.iter().filter(|&&stage| stage == stage_of(1)).count() < MOST_SUMS;
-                let fits = fits && has_room && geometry.width <= LONGEST_LINE;
+                let fits = fits
+                    && has_room
+                    && action.instruction.dtype == DType::F32
+                    && geometry.line.unwrap_or(geometry.capacity) <= LONGEST_LINE;
                 sums.extend(fits.then(|| stage_of(1)));
                 fits
             }

@@ -32,8 +32,6 @@ pub struct Segment {
     pub roles: Vec<Role>,
     /// Whether its elements are the tile's rows.
     pub is_of_rows: bool,
-    /// Whether it reads or writes a value for each row.
-    pub needs_rows: bool,
 }
 
 /// Whether a compiled loop can hold a map.
@@ -76,9 +74,6 @@ impl Segment {
             code: Code::of(tape)?,
             constants,
             is_of_rows: actions[steps[0]].reads_rows(),
-            needs_rows: roles
-                .iter()
-                .any(|role| matches!(role, Role::RowValues(_) | Role::RowSums(_))),
             roles,
         })
     }

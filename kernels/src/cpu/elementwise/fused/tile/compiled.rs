@@ -28,7 +28,10 @@ impl Workspace<'_> {
         };
         // The first line of a total's slot has what its block has so far.
         let parts = |step: usize| slot(step).0.wrapping_add(LINE_BYTES);
-        let mut has_gaps = segment.needs_rows;
+        // A row that is long enough to hide the wait for its sums is added to those of the one before.
+        let shares_sums = plan.geometry.line == Some(tile.width) && tile.width >= 64;
+        let sum_rows = if shares_sums { 1 } else { plan.geometry.capacity / plan.geometry.width };
+        let mut has_gaps = false;
         for (operand, &role) in segment.roles.iter().enumerate() {
             let each_row = |start: *const u8, step: usize| Values {
                 gap: Some(slot(step).1.size() as isize),
@@ -66,17 +69,23 @@ impl Workspace<'_> {
                     let (slot, dtype) = slot(step);
                     if tile.begins[0] {
                         // SAFETY: a slot has room for any tile.
-                        unsafe { slot.write_bytes(0, plan.geometry.capacity * dtype.size()) };
+                        unsafe { slot.write_bytes(0, sum_rows * tile.width * dtype.size()) };
                     }
-                    Values::side_by_side(slot, dtype, false)
+                    Values {
+                        gap: shares_sums.then_some(0),
+                        ..Values::side_by_side(slot, dtype, false)
+                    }
                 }
                 Role::Ahead(stream) => {
-                    let (start, dtype) = plan.streams[stream];
-                    let position = tile.next.unwrap_or(tile.start);
-                    Values::side_by_side(start.wrapping_add(position * dtype.size()), dtype, false)
+                    let stream = &plan.streams[stream];
+                    Values::side_by_side(
+                        stream.address(tile.next.unwrap_or(tile.start)),
+                        stream.dtype,
+                        false,
+                    )
                 }
             };
-            has_gaps |= values.gap.is_some() && !matches!(role, Role::Parts(_));
+            has_gaps |= values.gap.is_some() || matches!(role, Role::RowValues(_));
             // SAFETY: the slots start with room for the frame.
             unsafe {
                 frame
@@ -97,14 +106,13 @@ impl Workspace<'_> {
                         self.store(step, runs)
                     }
                     Role::RowSums(step) => self.store(step, tile.of_rows()),
-                    Role::Parts(step) | Role::ColumnSums(step) => {
-                        let len = if let Role::Parts(_) = role { sizes[0] } else { 0 };
-                        totals.add(
-                            step,
-                            Terms { start: parts(step), len, dtype: slot(step).1 },
-                            tile,
-                            slot(step).0,
-                        );
+                    Role::Parts(step) => {
+                        let terms =
+                            Terms { start: parts(step), len: sizes[0], dtype: slot(step).1 };
+                        totals.add(step, terms, tile, slot(step).0);
+                    }
+                    Role::ColumnSums(step) => {
+                        totals.end_columns(step, sum_rows, tile, slot(step).0)
                     }
                     _ => {}
                 }

@@ -63,16 +63,25 @@ impl<'a> Workspace<'a> {
     /// # Safety
     /// As for [`compute`](Self::compute).
     #[inline(never)]
-    pub(super) unsafe fn concat(&mut self, places: Range<usize>, pieces: usize, action: &Action, [runs, rows]: [Runs; 2]) -> Values {
-        let (plan, slot, dtype) = (self.plan, self.slots.wrapping_add(action.slot), action.instruction.dtype);
-        let period = plan.places[places.clone()].iter().map(|place| place.len).sum::<usize>() / pieces;
+    pub(super) unsafe fn concat(
+        &mut self,
+        places: Range<usize>,
+        pieces: usize,
+        action: &Action,
+        [runs, rows]: [Runs; 2],
+    ) -> Values {
+        let (plan, slot, dtype) =
+            (self.plan, self.slots.wrapping_add(action.slot), action.instruction.dtype);
+        let period =
+            plan.places[places.clone()].iter().map(|place| place.len).sum::<usize>() / pieces;
         // SAFETY: the slot has room for whole groups.
         unsafe { pad(slot, dtype, runs.elements()) };
         let mut begin = 0;
         for place in places {
             let (source, len) = (self.source(place), plan.places[place].len / pieces);
             // How many of this place's elements lie before a position.
-            let before = |at: usize| at / period * len + (at % period).saturating_sub(begin).min(len);
+            let before =
+                |at: usize| at / period * len + (at % period).saturating_sub(begin).min(len);
             for run in 0..runs.count {
                 let start = runs.start + run * runs.pitch;
                 let (mut from, end) = (before(start), before(start + runs.len));
@@ -90,7 +99,12 @@ impl<'a> Workspace<'a> {
                     let position = piece * (period - len) + begin + from;
                     let count = end.min((piece + 1) * len) - from;
                     // SAFETY: the place has these elements, and their positions are in this run of the slot.
-                    unsafe { cursor.copy(count, slot.add((run * runs.len + position - start) * dtype.size())) };
+                    unsafe {
+                        cursor.copy(
+                            count,
+                            slot.add((run * runs.len + position - start) * dtype.size()),
+                        )
+                    };
                     (from, piece) = (from + count, piece + 1);
                 }
             }

@@ -229,8 +229,8 @@ impl<'a> Workspace<'a> {
     /// Steps on values in the cache would leave the memory idle, so each fetches a part of the next tile.
     #[inline(always)]
     fn prefetch(&self, position: usize, len: usize) {
-        for &(start, dtype) in &self.plan.streams {
-            prefetch_run(start.wrapping_add(position * dtype.size()), len * dtype.size());
+        for stream in &self.plan.streams {
+            prefetch_run(stream.address(position), len * stream.dtype.size());
         }
     }
 }
