@@ -65,6 +65,8 @@ pub(super) fn run(update: Update, steps: &mut [Operands<'_>]) -> Result<()> {
     // Each has the parameter's own tensor, and the old weight and room for the new if that is held elsewhere.
     let mut weights = SmallVec::<[_; 1]>::with_capacity(steps.len());
     for Operands { parameter, gradient, scratch, .. } in &mut *steps {
+        // Computing a gradient that waits may let go of the weight.
+        gradient.buffer()?;
         let mut own = parameter.slot.write();
         let weight = scratch.weight.as_mut().unwrap_or(&mut own);
         let moved = if weight.is_compact() && !weight.is_shared() {
