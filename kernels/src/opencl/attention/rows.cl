@@ -14,29 +14,41 @@ kernel void attention_means(long rows, Sizes n, INPUT(result), INPUT(upstream),
     means[row] = sum;
 }
 
-// Sixteen elements of a row, with zeros past its end.
-INLINE Value16 sixteen(const Matrix m, long row, long column) {
-    if (m.place.column == 1 && column + 16 <= m.columns) {
-        return load16(m.data, offset_in(m.place, row, column));
+// A piece is the elements of a row that an item takes at once. Sixteen would not fit a GPU's registers.
+#if FOR_GPU
+#define PIECE 4
+#define FOURS(piece) (piece)
+#else
+#define PIECE 16
+#define FOURS(piece) (((piece).lo + (piece).hi).lo + ((piece).lo + (piece).hi).hi)
+#endif
+typedef PASTE(Value, PIECE) Piece;
+
+// A piece of a row, with zeros past its end.
+INLINE Piece piece(const Matrix m, long row, long column) {
+    if (m.place.column == 1 && column + PIECE <= m.columns) {
+        return PASTE(load, PIECE)(m.data, offset_in(m.place, row, column));
     }
-    Real lanes[16];
-    for (int i = 0; i < 16; i++) lanes[i] = element(m, row, column + i);
-    return vload16(0, lanes);
+    Real lanes[PIECE];
+    for (int i = 0; i < PIECE; i++) lanes[i] = element(m, row, column + i);
+    return PASTE(vload, PIECE)(0, lanes);
 }
 
 // The same for keys or values, which beside f32 queries may be halves.
-INLINE Value16 sixteen_cached(const Matrix m, long row, long column) {
+INLINE Piece cached_piece(const Matrix m, long row, long column) {
 #if IS_F32 && IS_HALF_B
     global const StoredB *data = (global const StoredB *)m.data;
     const long first = offset_in(m.place, row, column);
 #if IS_F16_B
-    if (m.place.column == 1 && column + 16 <= m.columns) return vload_half16(0, (global const half *)(data + first));
+    if (m.place.column == 1 && column + PIECE <= m.columns) {
+        return PASTE(vload_half, PIECE)(0, (global const half *)(data + first));
+    }
 #endif
-    Real lanes[16];
-    for (int i = 0; i < 16; i++) lanes[i] = column + i < m.columns ? load_b(data, first + i * m.place.column) : 0;
-    return vload16(0, lanes);
+    Real lanes[PIECE];
+    for (int i = 0; i < PIECE; i++) lanes[i] = column + i < m.columns ? load_b(data, first + i * m.place.column) : 0;
+    return PASTE(vload, PIECE)(0, lanes);
 #else
-    return sixteen(m, row, column);
+    return piece(m, row, column);
 #endif
 }
 
@@ -51,7 +63,7 @@ INLINE Value16 sixteen_cached(const Matrix m, long row, long column) {
 #define SUM(a, b) ((a) + (b))
 
 // The items that lie side by side along a value.
-#define ACROSS (GROUP < 4 ? GROUP : 4)
+#define ACROSS (GROUP < 64 / PIECE ? GROUP : 64 / PIECE)
 
 // Decoding from a cache: a group of GROUP items shares out `span` of one query's keys. `scores` has
 // room for all of each query's. With several `splits`, a group leaves a row of `partial` for
@@ -59,7 +71,7 @@ INLINE Value16 sixteen_cached(const Matrix m, long row, long column) {
 kernel void attend_one_query(PROBLEM_PARAMETERS, OUTPUT(result), global Real *restrict scores, long splits,
                              long span, global Real *restrict partial) {
     local Real maxima[GROUP], sums[GROUP];
-    local Value16 parts[GROUP];
+    local Piece parts[GROUP];
     const int id = get_local_id(0);
     long batch = get_group_id(0);
     const long first_key = peel(&batch, splits) * span, own = get_group_id(0) * (n.value_width + 2);
@@ -69,10 +81,9 @@ kernel void attend_one_query(PROBLEM_PARAMETERS, OUTPUT(result), global Real *re
 
     Real largest = -INFINITY, sum = 0;
     for (long key = first_key + id; key < seen; key += GROUP) {
-        Value16 terms = 0;
-        for (long c = 0; c < n.width; c += 16) terms += sixteen(q, query, c) * sixteen_cached(k, key, c);
-        const Value8 eight = terms.lo + terms.hi;
-        const Value4 four = eight.lo + eight.hi;
+        Piece terms = 0;
+        for (long c = 0; c < n.width; c += PIECE) terms += piece(q, query, c) * cached_piece(k, key, c);
+        const Value4 four = FOURS(terms);
         const Real score = masked(masks, scale * (four.x + four.z + (four.y + four.w)), query, key);
         scores[mine + key] = score;
         largest = fmax(largest, score);
@@ -90,16 +101,16 @@ kernel void attend_one_query(PROBLEM_PARAMETERS, OUTPUT(result), global Real *re
     }
 
     const Place out = place_of(result_at, batch, head);
-    for (long first = 0; first < n.value_width; first += 16 * ACROSS) {
-        const long column = first + 16 * (id % ACROSS);
-        Value16 part = 0;
+    for (long first = 0; first < n.value_width; first += PIECE * ACROSS) {
+        const long column = first + PIECE * (id % ACROSS);
+        Piece part = 0;
         for (long key = first_key + id / ACROSS; key < seen && column < n.value_width; key += GROUP / ACROSS) {
             const Real weight = scores[mine + key];
-            if (weight != 0) part += weight * sixteen_cached(v, key, column);
+            if (weight != 0) part += weight * cached_piece(v, key, column);
         }
         parts[id] = part;
         COMBINE(parts, ACROSS, SUM);
-        for (int c = id; c < 16 * ACROSS && first + c < n.value_width; c += GROUP) {
+        for (int c = id; c < PIECE * ACROSS && first + c < n.value_width; c += GROUP) {
             const Real weighted = ((local Real *)parts)[c];
             if (splits > 1) partial[own + first + c] = weighted;
             else store(result, offset_in(out, query, first + c), weighted * RECIPROCAL(sums[0]));

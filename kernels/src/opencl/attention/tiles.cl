@@ -9,7 +9,8 @@
 // PoCL takes minutes to build these kernels.
 //
 // Each kernel fits 128 registers. For that, what describes the masks lies in local memory, where a
-// compiler cannot work out its addresses ahead of the loop, and loops are unrolled only as far as stated.
+// compiler cannot work out its addresses ahead of the loop, and the loops that stage operands have a
+// step that it does not know.
 
 #define TILE (4 * SIDE)
 #define DEPTH 16
@@ -21,7 +22,7 @@
 // An item's element (i, j) of a tile in local memory. Written so, all sixteen share one address register.
 #define OWN(tile, i, j) ((tile) + ROW(0) * PITCH + COLUMN(0))[SIDE * ((i) * PITCH + (j))]
 #define EACH(i) _Pragma("unroll") for (int i = 0; i < 4; i++)
-#define SHARED(t, count) _Pragma("unroll 1") for (uint t = get_local_id(0); t < (count); t += SIDE * SIDE)
+#define SHARED(t, count) _Pragma("unroll 1") for (uint t = get_local_id(0); t < (count); t += (uint)get_local_size(0))
 
 // Declares the group's local memory and its place: `first` row, `first_column`, `head` and `batch`.
 #define OWN_TILE(rows, heads)                                                           \

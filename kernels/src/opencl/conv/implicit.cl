@@ -78,9 +78,9 @@ INLINE Spot term(long index, bool exists, const Walk down, const Walk across, co
     return spot;
 }
 
-// The elements of each side that an item fetches for one stage. Neighbouring items take neighbouring
+// The elements of each side that an item fetches at once. Neighbouring items take neighbouring
 // steps of the left side, and neighbouring pixels of the right.
-#define FETCHES (TILE * DEPTH / ITEMS)
+#define FETCHES 4
 #define LEFT_STEP(element) ((element) % DEPTH)
 #define LEFT_LINE(element) ((element) / DEPTH)
 #if OF_WEIGHT
@@ -125,33 +125,37 @@ void conv_tiled(const Sizes n, global const Value *restrict left, const Strides 
     barrier(CLK_LOCAL_MEM_FENCE);
 
     Value4 sums[4 * BLOCKS][BLOCKS];
-    Value next_left[FETCHES], next_right[FETCHES];
 #pragma unroll
     for (int i = 0; i < 4 * BLOCKS * BLOCKS; i++) sums[i / BLOCKS][i % BLOCKS] = 0;
 
-    // Each round fetches the stage at `first` and multiplies the one before it.
-    for (long first = 0; first < k + DEPTH; first += DEPTH) {
+    long first = 0;
+    do {
         const int depth = least(k - first, DEPTH);
+        // A step that the compiler does not know keeps it from holding every element's addresses in registers.
+#pragma unroll 1
+        for (uint batch = item; batch < TILE * DEPTH; batch += FETCHES * (uint)get_local_size(0)) {
+            Value lefts[FETCHES], rights[FETCHES];
 #pragma unroll
-        for (uint i = 0; i < FETCHES; i++) {
-            const uint element = i * ITEMS + item;
-            const int line = LEFT_LINE(element), p = LEFT_STEP(element);
-            next_left[i] = line < rows && p < depth ? left[left_start + line * left_at.line + steps[p].own] : 0;
-            local const Spot *a = columns + RIGHT_LINE(element), *b = steps + RIGHT_STEP(element);
-            const bool is_inside = a->y + b->y < (uint)down.limit && a->x + b->x < (uint)across.limit;
-            next_right[i] = is_inside ? images[images_start + a->at + b->at] : 0;
+            for (uint i = 0; i < FETCHES; i++) {
+                const uint element = batch + i * ITEMS;
+                const int line = LEFT_LINE(element), p = LEFT_STEP(element);
+                lefts[i] = line < rows && p < depth ? left[left_start + line * left_at.line + steps[p].own] : 0;
+                local const Spot *a = columns + RIGHT_LINE(element), *b = steps + RIGHT_STEP(element);
+                const bool is_inside = a->y + b->y < (uint)down.limit && a->x + b->x < (uint)across.limit;
+                rights[i] = is_inside ? images[images_start + a->at + b->at] : 0;
+            }
+#pragma unroll
+            for (uint i = 0; i < FETCHES; i++) {
+                const uint element = batch + i * ITEMS;
+                ((local Value *)left_stage)[LEFT_STEP(element) * 4 * PITCH + LEFT_LINE(element)] = lefts[i];
+                ((local Value *)right_stage)[RIGHT_STEP(element) * 4 * PITCH + RIGHT_LINE(element)] = rights[i];
+            }
         }
-        if (first > 0) multiply_stage(left_stage, right_stage, item, sums);
         barrier(CLK_LOCAL_MEM_FENCE);
-#pragma unroll
-        for (uint i = 0; i < FETCHES; i++) {
-            const uint element = i * ITEMS + item;
-            ((local Value *)left_stage)[LEFT_STEP(element) * 4 * PITCH + LEFT_LINE(element)] = next_left[i];
-            ((local Value *)right_stage)[RIGHT_STEP(element) * 4 * PITCH + RIGHT_LINE(element)] = next_right[i];
-        }
         FIND_STEPS(first + DEPTH);
+        multiply_stage(left_stage, right_stage, item, sums);
         barrier(CLK_LOCAL_MEM_FENCE);
-    }
+    } while ((first += DEPTH) < k);
 
 #pragma unroll
     for (int i = 0; i < 4 * BLOCKS * BLOCKS; i++) {

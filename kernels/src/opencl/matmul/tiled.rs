@@ -2,7 +2,7 @@
 
 use super::super::launch::{Argument, Define, Kernel, Source};
 use super::super::tuning::Question;
-use super::super::{OpenCl, Tuning};
+use super::super::{DeviceKind, OpenCl, Tuning};
 use super::Problem;
 use crate::{DType, Result};
 
@@ -68,6 +68,8 @@ impl OpenCl {
             let tile = 4 * blocks * side;
             (side * side, tile, jobs * m.div_ceil(tile) * n.div_ceil(tile))
         };
+        // An item of an Intel GPU has the registers for 16 sums, and not for 64.
+        let is_cramped = info.kind != DeviceKind::Cpu && info.vendor.contains("Intel");
         let fits = |&form: &usize| {
             let (items, tile, _) = shape(form);
             let memory = 2 * DEPTH * (tile + 4) * size + (tile + DEPTH) * table_bytes;
@@ -75,6 +77,7 @@ impl OpenCl {
             self.group_size(items) == items
                 && memory <= info.local_memory
                 && TILES[form].1 * size <= 8
+                && (TILES[form].1 == 1 || !is_cramped)
         };
         // A large tile pays only if it is mostly full, and leaves no compute unit idle.
         let pays = |&form: &usize| {
