@@ -51,7 +51,9 @@ impl OpenCl {
         steps: &[&(Step<'_>, usize)],
     ) -> Result<()> {
         let launch = |name, states: &[bool], settings: &[&dyn Argument]| {
-            let slots = WORDS / (4 + usize::from(!in_place) + states.len());
+            // Each slot takes time to set, so a few weights have a kernel with few.
+            let room = WORDS / (4 + usize::from(!in_place) + states.len());
+            let slots = room.min(steps.len().next_power_of_two());
             let (share, items) = if self.is_gpu_style() { (2 << 10, 256) } else { (8 << 10, 1) };
             let each = String::from_iter((0..slots).map(|slot| format!("X({slot}) ")));
             let defines = [
