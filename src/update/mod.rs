@@ -9,6 +9,7 @@ mod optimizer;
 mod rows;
 mod rule;
 mod schedule;
+mod scratch;
 mod state;
 mod step;
 mod together;

@@ -6,8 +6,8 @@ use std::sync::{Mutex, PoisonError};
 use smallvec::SmallVec;
 use tensure_kernels::traits::{self, Update};
 
+use super::scratch::Scratch;
 use super::state::States;
-use super::step::Scratch;
 use crate::error::Result;
 use crate::module::NamedParam;
 use crate::raw::RawTensor;

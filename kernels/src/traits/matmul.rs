@@ -1,6 +1,9 @@
 //! Matrix products.
 
-use super::{Epilogue, FusionKernel, Precision, Program, RowProducts};
+use super::{
+    Epilogue, Extent, FusionKernel, Instruction, Opcode, Precision, Program, Row, RowProduct,
+    RowProducts,
+};
 use crate::{Buffer, DType, Layout, Result, View, ViewMut};
 
 /// A batch of matrix products: `(.., m, k)` by `(.., k, n)`, plus a bias of `(n,)` on every row.
@@ -95,6 +98,30 @@ pub trait MatMulKernel: FusionKernel {
         _targets: &mut [ViewMut<'_>],
     ) -> Result<()> {
         bail!(Device, "this device does not fuse products of a row")
+    }
+
+    /// One whole product of a row, which [suits](RowProducts::suit).
+    fn multiply_row(
+        &self,
+        row: Row<'_>,
+        weight: View<'_>,
+        bias: Option<View<'_>>,
+    ) -> Result<Buffer> {
+        let (len, dtype) = (weight.layout().sizes()[0], DType::F32);
+        let (lines, unread) = (&Layout::dense(&[len])?, Layout::strided(&[len], &[0], 0)?);
+        let program = Program {
+            len,
+            grid: None,
+            float: dtype,
+            instructions: &[Instruction { step: Opcode::Input(0), dtype, extent: Extent::Element }],
+            inputs: &[View::new(row.source().buffer(), &unread)?],
+            stores: &[0],
+        };
+        let products = &[RowProduct { input: 0, lines, weight, bias }];
+        let mut out = self.allocate(dtype, len)?;
+        let targets = &mut [ViewMut::new(&mut out, lines)?];
+        self.run_on_products(&program, &RowProducts { row, products }, targets)?;
+        Ok(out)
     }
 }
 

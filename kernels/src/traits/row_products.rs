@@ -1,8 +1,8 @@
 //! Products of one row with weights, as the inputs of a fused program. They are a decoder's linear layers.
 
 use super::rows::expect;
-use super::{Extent, Instruction, MatMulKernel, Opcode, Program, RowNorm};
-use crate::{Buffer, DType, Layout, Result, View, ViewMut};
+use super::{Program, RowNorm};
+use crate::{DType, Layout, Result, View};
 
 /// What the weights multiply: one run of `f32`.
 #[derive(Clone, Copy)]
@@ -40,30 +40,6 @@ impl<'a> Row<'a> {
             Self::Plain(row) => row,
             Self::Normed(norm) => norm.source,
         }
-    }
-
-    /// One whole product, which [suits](RowProducts::suit).
-    pub fn multiply(
-        self,
-        device: &(impl MatMulKernel + ?Sized),
-        weight: View<'_>,
-        bias: Option<View<'_>>,
-    ) -> Result<Buffer> {
-        let (len, dtype) = (weight.layout().sizes()[0], DType::F32);
-        let (lines, unread) = (&Layout::dense(&[len])?, Layout::strided(&[len], &[0], 0)?);
-        let program = Program {
-            len,
-            grid: None,
-            float: dtype,
-            instructions: &[Instruction { step: Opcode::Input(0), dtype, extent: Extent::Element }],
-            inputs: &[View::new(self.source().buffer(), &unread)?],
-            stores: &[0],
-        };
-        let products = &[RowProduct { input: 0, lines, weight, bias }];
-        let mut out = device.allocate(dtype, len)?;
-        let targets = &mut [ViewMut::new(&mut out, lines)?];
-        device.run_on_products(&program, &RowProducts { row: self, products }, targets)?;
-        Ok(out)
     }
 }
 

@@ -4,6 +4,7 @@
 //! computes it. A kernel that reads a lazy product multiplies the lines of the weight that it needs, and
 //! normalises the row on the way. Anything else that needs a lazy node computes it whole.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +13,7 @@ use tensure_kernels::traits::{Program, Row, RowNorm, RowProduct, RowProducts, Sc
 use tensure_kernels::{AnyDevice, Buffer, DType, Layout, View, ViewMut};
 
 use super::current_graph;
-use super::node::{Deferred, Expression};
+use super::node::{Deferred, Expression, Standalone};
 use super::storage::Storage;
 use crate::context::{Label, charged_to};
 use crate::error::Result;
@@ -22,7 +23,7 @@ use crate::raw::RawTensor;
 pub(super) const PRODUCT_WORDS: usize = 5;
 
 /// `source` has its elements, unless it is the whole of a lazy norm that a product reads.
-pub(super) struct Lazy {
+struct Lazy {
     source: RawTensor,
     weight: Option<RawTensor>,
     bias: Option<RawTensor>,
@@ -111,13 +112,18 @@ impl Lazy {
             None => then(Row::Plain(self.source.view()?)),
         }
     }
+}
 
-    fn compute(&self, device: &AnyDevice) -> Result<Buffer> {
-        if self.norm.is_some() {
-            return device.norm_rows(&self.as_norm()?);
-        }
-        let (weight, bias) = (self.product_weight().view()?, view(&self.bias)?);
-        self.with_row(|row| row.multiply(&**device, weight, bias))
+impl Standalone for Lazy {
+    fn compute(&self, node: &Deferred) -> Result<Buffer> {
+        let norm = self.source.storage.pending().and_then(|norm| norm.label);
+        charged_to(&Vec::from_iter(norm.into_iter().chain(node.label)), || {
+            if self.norm.is_some() {
+                return node.device.norm_rows(&self.as_norm()?);
+            }
+            let (weight, bias) = (self.product_weight().view()?, view(&self.bias)?);
+            self.with_row(|row| node.device.multiply_row(row, weight, bias))
+        })
     }
 }
 
@@ -125,27 +131,14 @@ impl Lazy {
 struct Held(Arc<Expression>);
 
 impl Held {
-    fn of_node(node: &Deferred) -> Option<Self> {
-        node.is_lazy.then(|| node.expression()).flatten().map(Self)
-    }
-
     fn of(tensor: &RawTensor) -> Option<Self> {
-        Self::of_node(tensor.storage.pending()?)
+        tensor.storage.pending().filter(|node| node.is_lazy)?.expression().map(Self)
     }
 
     fn lazy(&self) -> &Lazy {
         let Expression::Lazy(lazy) = &*self.0 else { unreachable!("its node is lazy") };
-        lazy
+        (&**lazy as &dyn Any).downcast_ref().expect("only this file makes lazy nodes")
     }
-}
-
-/// Gives a lazy node its result. It takes no lock of the graph's, so a sweep can call it.
-pub(super) fn compute(node: &Deferred) {
-    let Some(held) = Held::of_node(node) else { return };
-    let norm = held.lazy().source.storage.pending().and_then(|norm| norm.label);
-    let labels = Vec::from_iter(norm.into_iter().chain(node.label));
-    node.set_result(charged_to(&labels, || held.lazy().compute(&node.device)));
-    node.drop_expression();
 }
 
 /// The operations of the lazy nodes among a kernel's inputs, for a profile.

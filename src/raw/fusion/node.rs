@@ -1,5 +1,6 @@
 //! An operation whose result is computed later.
 
+use std::any::Any;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -8,7 +9,6 @@ use tensure_kernels::traits::{Epilogue, MAX_OPERANDS, Map, Reduction};
 use tensure_kernels::{AnyDevice, Buffer, DType, Scalar, Sizes};
 
 use super::graph::Graph;
-use super::lazy::{self, Lazy};
 use crate::context::{Id, Label, current_label};
 use crate::error::{Error, Result};
 use crate::raw::RawTensor;
@@ -41,6 +41,11 @@ pub(crate) enum Term {
 /// A product or a convolution, given what to do to its result.
 pub(super) type Kernel = dyn Fn(Option<Epilogue<'_, '_>>) -> Result<Buffer> + Send + Sync;
 
+/// What a lazy node is computed from. It takes no lock of the graph's, so a sweep can call it.
+pub(super) trait Standalone: Any + Send + Sync {
+    fn compute(&self, node: &Deferred) -> Result<Buffer>;
+}
+
 pub(super) enum Expression {
     Map(Map, SmallVec<[Term; MAX_OPERANDS]>),
     /// Its `axes` are neighbours. `sizes` counts the elements before, along and after them.
@@ -51,7 +56,7 @@ pub(super) enum Expression {
         sizes: [usize; 3],
     },
     Kernel(&'static str, Box<Kernel>),
-    Lazy(Box<Lazy>),
+    Lazy(Box<dyn Standalone>),
 }
 
 impl Expression {
@@ -118,7 +123,12 @@ impl Deferred {
     #[inline(never)]
     pub fn force(self: &Arc<Self>) -> Result<&Arc<Buffer>> {
         match self.result() {
-            None if self.is_lazy => lazy::compute(self),
+            None if self.is_lazy => {
+                if let Some(Expression::Lazy(lazy)) = self.expression().as_deref() {
+                    self.set_result(lazy.compute(self));
+                    self.drop_expression();
+                }
+            }
             None => self.graph.compute(self),
             Some(_) => {}
         }

@@ -36,7 +36,7 @@ impl MatMulKernel for OpenCl {
             let weight = right.layout().swap_axes(0, 1);
             let weight = View::new(right.buffer(), &weight)?;
             if RowProducts::suit(left.dtype(), left.layout(), weight.layout()) {
-                return Row::Plain(left).multiply(self, weight, product.bias);
+                return self.multiply_row(Row::Plain(left), weight, product.bias);
             }
         }
         let mut out = self.allocate(product.dtype(), product.result().len())?;
