@@ -212,6 +212,10 @@ def report(kernels, makers):
                     registers, spilt, stack, local = result[kernel.name]
                     cells.append(f"{registers:>7} {spilt:5} {stack:5}")
                     most_local = max(most_local, local + kernel.local_arguments)
+                    if maker == "intel":
+                        # Its compiler answers a spill by moving arrays to the stack. `run_tiled`
+                        # never gives its GPUs the largest tile.
+                        spilt = 0 if "BLOCKS=2" in kernel.label else spilt or stack
                     if spilt and kernel.is_hot:
                         failures.append(f"{kernel.label} spills {spilt} bytes for {maker}")
                 print(*cells, f"{most_local:6} ", kernel.label, flush=True)
