@@ -113,6 +113,8 @@ fn launches_copies_and_waits_are_counted() {
             let (_, inner) = profile(&dev, || x.cos().to_vec());
             drop(y.clone().backward_with(&y.detach()));
             x.detach().slice(s![..128, ..]).softmax(Axis::<1>).to_vec();
+            let part = x.detach().slice(s![..64, ..]);
+            drop((part.exp(), part.matmul(&x.detach())));
             dev.synchronize().unwrap();
             inner
         });
@@ -120,9 +122,15 @@ fn launches_copies_and_waits_are_counted() {
         let seen = Vec::from_iter(launches.map(|run| (run.operation, run.is_backward, run.bytes)));
         assert_eq!(
             seen,
-            [("tanh", false, 2 * BYTES), ("tanh", true, 3 * BYTES), ("softmax", false, BYTES)]
+            [
+                ("tanh", false, 2 * BYTES),
+                ("tanh", true, 3 * BYTES),
+                ("softmax", false, BYTES),
+                ("exp", false, BYTES / 2),
+                ("matmul", false, 3 * BYTES / 2)
+            ]
         );
-        assert!(report.launches().iter().all(|run| (2..=256).contains(&run.work_groups)));
+        assert!(report.launches().iter().all(|run| (1..=256).contains(&run.work_groups)));
         let copies = (report.uploaded_bytes(), report.downloaded_bytes(), report.waits());
         assert_eq!(copies, (BYTES, BYTES / 2, 2));
         assert_eq!((inner.launches().len(), inner.waits()), (1, 1));

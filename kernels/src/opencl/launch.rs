@@ -15,7 +15,7 @@
 //!
 //! | Argument | Parameters |
 //! |---|---|
-//! | `Buffer`, `&Buffer` | `global T *`, null if it is empty |
+//! | `Buffer`, `&Buffer`, [`Used`] | `global T *`, null if it is empty |
 //! | `Option<&Buffer>` | `global T *`, null for `None` |
 //! | `View`, `ViewMut` | `global T *, Layout`, with axes merged where they can be, for `locate` |
 //! | `Layout`, `&Layout` | `Layout`, with its axes as they are |
@@ -135,17 +135,9 @@ impl Kernel<'_> {
         let Self { device, function } = self;
         let (runtime, name) = (device.runtime(), function.name);
         let kernel = lock(&function.kernel);
-        let (checks, written, bytes, latest, local) = Default::default();
-        let mut binder = Binder {
-            launch: self,
-            kernel: &kernel,
-            count: 0,
-            checks,
-            written,
-            bytes,
-            latest,
-            local,
-        };
+        let (checks, written, bytes, local) = Default::default();
+        let mut binder =
+            Binder { launch: self, kernel: &kernel, count: 0, checks, written, bytes, local };
         arguments.iter().try_for_each(|argument| argument.bind(&mut binder))?;
         let (count, wanted) = (binder.count, function.parameters);
         ensure!(count == wanted, Device, "the kernel {name} takes {wanted} arguments, not {count}");
@@ -216,8 +208,6 @@ pub(super) struct Binder<'a> {
     written: SmallVec<[Arc<Provenance>; 4]>,
     /// The size of the buffers, for a profile.
     bytes: u64,
-    /// The length and element size of the parameter before this one, if that is a buffer.
-    latest: Option<(usize, usize)>,
     /// The bytes of the [`Local`] arguments.
     local: usize,
 }
@@ -228,7 +218,7 @@ impl Binder<'_> {
         let (index, name) = (self.count, self.launch.function.name);
         let size = value.map_or(local, size_of_val);
         let value = value.map_or(ptr::null(), |value| ptr::from_ref(value).cast());
-        (self.count, self.latest) = (self.count + 1, None);
+        self.count += 1;
         // SAFETY: the driver copies `size` bytes of `value`, which has that many, and the kernel is locked.
         unsafe { set_kernel_arg(self.kernel.get(), index as u32, size, value) }.map_err(|code| {
             let action = format!("take {size} bytes as argument {index} of the kernel {name}");
@@ -275,21 +265,37 @@ impl<A: Argument, const N: usize> Argument for [A; N] {
     }
 }
 
-impl Argument for Buffer {
+/// A buffer of which the kernel touches at most so many elements, which a profile counts.
+#[derive(Clone, Copy)]
+pub(super) struct Used<'a>(pub &'a Buffer, pub usize);
+
+impl<'a> Used<'a> {
+    pub fn through(buffer: &'a Buffer, layout: &Layout) -> Self {
+        let sizes = layout.axes().filter(|&(_, stride)| stride != 0).map(|(size, _)| size);
+        Self(buffer, sizes.fold(1, usize::saturating_mul))
+    }
+}
+
+impl Argument for Used<'_> {
     fn bind(&self, binder: &mut Binder<'_>) -> Result<()> {
-        let block = binder.launch.device.memory_of(self)?;
+        let Self(buffer, len) = *self;
+        let block = binder.launch.device.memory_of(buffer)?;
         block.provenance.pass_on(&mut binder.checks);
         if block.provenance.is_written() {
             binder.written.push(block.provenance.clone());
         }
-        binder.memory(block.allocation.as_ref())?;
-        binder.bytes += (self.len() * self.dtype().size()) as u64;
-        binder.latest = Some((self.len(), self.dtype().size()));
-        Ok(())
+        binder.bytes += (len.min(buffer.len()) * buffer.dtype().size()) as u64;
+        binder.memory(block.allocation.as_ref())
     }
 }
 
-impl Argument for Option<&Buffer> {
+impl Argument for Buffer {
+    fn bind(&self, binder: &mut Binder<'_>) -> Result<()> {
+        Used(self, self.len()).bind(binder)
+    }
+}
+
+impl Argument for Option<Used<'_>> {
     fn bind(&self, binder: &mut Binder<'_>) -> Result<()> {
         match self {
             Some(buffer) => buffer.bind(binder),
@@ -298,14 +304,14 @@ impl Argument for Option<&Buffer> {
     }
 }
 
+impl Argument for Option<&Buffer> {
+    fn bind(&self, binder: &mut Binder<'_>) -> Result<()> {
+        self.map(|buffer| Used(buffer, buffer.len())).bind(binder)
+    }
+}
+
 impl Argument for Layout {
     fn bind(&self, binder: &mut Binder<'_>) -> Result<()> {
-        // A layout that follows a buffer says how much of it is used.
-        if let Some((len, size)) = binder.latest {
-            let sizes = self.axes().filter(|&(_, stride)| stride != 0).map(|(size, _)| size);
-            binder.bytes -=
-                (len.saturating_sub(sizes.fold(1, usize::saturating_mul)) * size) as u64;
-        }
         let mut fields = [0; 2 + 2 * MAX_RANK];
         (fields[0], fields[1]) = (self.offset() as i64, self.rank() as i64);
         fields[2..][..MAX_RANK].fill(1);
@@ -318,14 +324,14 @@ impl Argument for Layout {
 
 impl Argument for View<'_> {
     fn bind(&self, binder: &mut Binder<'_>) -> Result<()> {
-        self.buffer().bind(binder)?;
+        Used::through(self.buffer(), self.layout()).bind(binder)?;
         Layout::coalesce([self.layout()]).bind(binder)
     }
 }
 
 impl Argument for ViewMut<'_> {
     fn bind(&self, binder: &mut Binder<'_>) -> Result<()> {
-        self.buffer.bind(binder)?;
+        Used::through(self.buffer, self.layout).bind(binder)?;
         Layout::coalesce([self.layout]).bind(binder)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::block::Block;
 use super::driver::failure;
-use super::launch::{Argument, Define, Source, stored};
+use super::launch::{Argument, Define, Source, Used, stored};
 use super::{DeviceKind, OpenCl};
 use crate::cpu::Cpu;
 use crate::traits::{ConcatAlongKernel, MemoryKernel, SliceKernel};
@@ -71,14 +71,24 @@ impl MemoryKernel for OpenCl {
 impl SliceKernel for OpenCl {
     fn copy_region(&self, source: View<'_>, target: ViewMut<'_>) -> Result<()> {
         target.expect_like(source)?;
-        self.write_region(Effect::Copy, source.buffer(), source.layout(), target)
+        self.write_region(
+            Effect::Copy,
+            &Used::through(source.buffer(), source.layout()),
+            source.layout(),
+            target,
+        )
     }
 
     fn add_region(&self, source: View<'_>, target: ViewMut<'_>) -> Result<()> {
         target.expect_like(source)?;
         let dtype = source.dtype();
         ensure!(dtype.is_differentiable(), DType, "cannot add gradients of {dtype}");
-        self.write_region(Effect::Add, source.buffer(), source.layout(), target)
+        self.write_region(
+            Effect::Add,
+            &Used::through(source.buffer(), source.layout()),
+            source.layout(),
+            target,
+        )
     }
 }
 
@@ -120,6 +130,7 @@ impl OpenCl {
         let order = target.layout.memory_order();
         let [from, to] =
             Layout::coalesce([&from.permute(&order)?, &target.layout.permute(&order)?]);
+        let into = Used(target.buffer, len);
         let types = [if effect == Effect::Add { dtype } else { same_size(dtype) }];
         let defines = [
             Define::Flag("FILL", effect == Effect::Fill),
@@ -127,11 +138,10 @@ impl OpenCl {
         ];
         if self.is_gpu_style() {
             let kernel = self.kernel(&REGION, "region_elements", &types, &defines)?;
-            kernel.run(len, &[&len, source, &from, &target.buffer, &to])
+            kernel.run(len, &[&len, source, &from, &into, &to])
         } else {
             let kernel = self.kernel(&REGION, "region_stretches", &types, &defines)?;
-            kernel
-                .run_tasks(len.div_ceil(SHARE), &[&len, source, &from, &target.buffer, &to, &SHARE])
+            kernel.run_tasks(len.div_ceil(SHARE), &[&len, source, &from, &into, &to, &SHARE])
         }
     }
 }

@@ -4,7 +4,7 @@
 //! for the keys and values. That costs two more products than one pass would, and needs no atomics.
 
 use super::OpenCl;
-use super::launch::{Argument, Binder, Define, Local, Longs, Source, real};
+use super::launch::{Argument, Binder, Define, Local, Longs, Source, Used, real};
 use crate::traits::{
     Attention, AttentionGradients, AttentionKernel, AttentionSaved, AttentionSizes,
     ElementwiseKernel, Function, Map, MemoryKernel, Operand,
@@ -117,12 +117,12 @@ impl OpenCl {
 
 /// A pointer and its `Strides`.
 #[derive(Default)]
-struct Strided<'a>(Option<&'a Buffer>, [i64; 5]);
+struct Strided<'a>(Option<Used<'a>>, [i64; 5]);
 
 impl<'a> Strided<'a> {
     fn new(buffer: &'a Buffer, layout: &Layout) -> Self {
         let [a, b, c, d] = std::array::from_fn(|axis| layout.strides()[axis] as i64);
-        Self(Some(buffer), [layout.offset() as i64, a, b, c, d])
+        Self(Some(Used::through(buffer, layout)), [layout.offset() as i64, a, b, c, d])
     }
 
     fn of(view: View<'a>) -> Self {

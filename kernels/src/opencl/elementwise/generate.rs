@@ -5,7 +5,7 @@
 use std::fmt::Write;
 
 use super::formula;
-use crate::opencl::launch::{Argument, real, value};
+use crate::opencl::launch::{Argument, Used, real, value};
 use crate::traits::{Extent, Function, Instruction, Map, Opcode, Program, Reduction, RowProduct};
 use crate::{Buffer, DType, Layout, View, ViewMut};
 
@@ -83,8 +83,12 @@ impl<'a> Generator<'a, '_> {
 
     /// Axes are numbered from the last, and the size of the first is not needed.
     fn add_place(&mut self, access: &str, buffer: &'a Buffer, layout: &Layout) {
+        self.add_place_in(access, Used::through(buffer, layout), layout);
+    }
+
+    fn add_place_in(&mut self, access: &str, used @ Used(buffer, _): Used<'a>, layout: &Layout) {
         let (number, [layout]) = (self.places.len(), Layout::coalesce([layout]));
-        self.add_parameter(format_args!("global {access}void *data{number}"), buffer);
+        self.add_parameter(format_args!("global {access}void *data{number}"), used);
         self.add_parameter(format_args!("long offset{number}"), layout.offset());
         for (axis, (size, stride)) in layout.axes().rev().enumerate() {
             self.add_parameter(format_args!("long stride{number}_{axis}"), stride);
@@ -102,7 +106,7 @@ impl<'a> Generator<'a, '_> {
     /// Its place gives the number of a line of the weight.
     fn add_product(&mut self, product: usize) {
         let RowProduct { input, lines, weight, bias } = self.products[product];
-        self.add_place("const ", weight.buffer(), lines);
+        self.add_place_in("const ", Used(weight.buffer(), usize::MAX), lines);
         let line = self.locate(input, Extent::Element, "line");
         emit!(self.out.body, "TAKE_LINE({product}, {input}, {line}) ");
         let run = |view: View<'_>| [view.layout().offset() as isize, view.layout().strides()[0]];

@@ -12,7 +12,7 @@ use std::array::from_fn;
 
 pub(super) use self::fused::common_divisor;
 use super::OpenCl;
-use super::launch::{Argument, Define, Kernel, Longs, Source, value};
+use super::launch::{Argument, Define, Kernel, Longs, Source, Used, value};
 use crate::traits::{ElementwiseKernel, Function, MAX_OPERANDS, Map, Operand};
 use crate::{Buffer, DType, Layout, MAX_RANK, Result, Scalar, ViewMut};
 
@@ -59,7 +59,10 @@ impl ElementwiseKernel for OpenCl {
         let inputs: [_; MAX_OPERANDS] = from_fn(|index| describe(buffers[index], &layouts[index]));
         let scalars = scalars.map(|scalar| value(scalar, dtype));
         let job = job(map, &layouts[0], target.layout.offset(), result);
-        let arguments: [&dyn Argument; 6] = [&job, &buffers, &inputs, &scalars, &output, &SHARE];
+        let used: [_; MAX_OPERANDS] =
+            from_fn(|index| Some(Used::through(buffers[index]?, &layouts[index])));
+        let arguments: [&dyn Argument; 6] =
+            [&job, &used, &inputs, &scalars, &Used(output, len), &SHARE];
         let kernel = self.map_kernel(map.function(), dtype, result)?;
         if self.is_gpu_style() {
             kernel.run(len, &arguments[..5])

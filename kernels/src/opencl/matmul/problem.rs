@@ -1,7 +1,7 @@
 //! A batch of products as the kernels see it, and its rewritings.
 
 use super::super::OpenCl;
-use super::super::launch::{Argument, Binder, Define, Kernel, Longs, Source};
+use super::super::launch::{Argument, Binder, Define, Kernel, Longs, Source, Used};
 use crate::traits::Product;
 use crate::{Buffer, DType, Layout, Result};
 
@@ -191,8 +191,10 @@ impl Argument for Problem<'_> {
         let steps = steps.flatten().map(|step| step as i64);
         let mut fields = counts.map(long).into_iter().chain(steps).chain(rest.map(long));
         Longs::<17>(std::array::from_fn(|_| fields.next().unwrap_or(0))).bind(binder)?;
-        for side in sides {
-            side.buffer.bind(binder)?;
+        let Self { m, k, n, .. } = *self;
+        for (side, each) in sides.into_iter().zip([[m, k], [k, n], [m, n * self.splits()]]) {
+            let Used(buffer, matrices) = Used::through(side.buffer, &side.starts);
+            Used(buffer, each.into_iter().fold(matrices, usize::saturating_mul)).bind(binder)?;
             side.starts.bind(binder)?;
         }
         self.bias.map(|bias| bias.buffer).bind(binder)
