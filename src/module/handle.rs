@@ -9,14 +9,13 @@
 //! its thread made just before it and that nothing has used, as in a clone of a whole model.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::{self, ThreadId};
 
 use super::slot::{Slot, lock};
-use crate::context::{Id, is_recording};
+use crate::context::{Id, IdMap, is_recording};
 use crate::error::Result;
 
 /// One of the places in a model that hold a slot. Tied parameters are several handles on one.
@@ -61,7 +60,7 @@ pub(super) struct Family {
     /// How many places that tie has.
     pub places: usize,
     is_trainable: bool,
-    pub members: Mutex<BTreeMap<Id, Member>>,
+    pub members: Mutex<IdMap<Member>>,
 }
 
 pub(super) struct Member {

@@ -4,45 +4,47 @@
 //! no other clone that could stand in for one of them. The smallest such part decides, so each model
 //! of an ensemble keeps to itself.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::handle::{Family, Member, Membership, Tie};
 use super::slot::{Predecessor, lock};
-use crate::context::Id;
+use crate::context::{Id, IdMap};
+use crate::sorting::{group_by_key, sort_by_key};
 
-type Members = BTreeMap<Id, Member>;
+type Members = IdMap<Member>;
 
 /// A clone in a module.
 struct Found<'a> {
     path: &'a str,
     key: Id,
+    family: &'a Family,
 }
 
-/// Members by the places that they are clones of.
-type Group = BTreeMap<Id, Id>;
+/// Members that are clones of different places, in the order of those.
+type Group = Vec<Id>;
 
 /// Gives the clones, which come in the order of a walk, the ties that their paths call for. The
 /// result has the paths of two that should be tied and cannot be.
 pub(super) fn settle<'a>(
     clones: impl Iterator<Item = (&'a str, &'a Membership)>,
 ) -> Option<[&'a str; 2]> {
-    let (mut families, mut seen) = (BTreeMap::new(), BTreeSet::new());
+    let mut seen = IdMap::default();
     // A block that is in one `Arc` twice comes twice.
-    for (path, Membership { family, key }) in clones.filter(|(_, clone)| seen.insert(clone.key)) {
-        let (_, found) = families.entry(Arc::as_ptr(family)).or_insert((family, Vec::new()));
-        found.push(Found { path, key: *key });
-    }
-    families.into_values().filter_map(|(family, found)| settle_family(family, &found)).min()
+    let clones = clones.filter(|(_, clone)| seen.insert(clone.key, ()).is_none());
+    let found = clones.map(|(path, Membership { family, key })| Found { path, key: *key, family });
+    let families =
+        group_by_key(found.collect(), |found| std::ptr::from_ref(found.family).addr() as u64);
+    families.iter().filter_map(|found| settle_family(found[0].family, found)).min()
 }
 
 fn settle_family<'a>(family: &Family, found: &[Found<'a>]) -> Option<[&'a str; 2]> {
     let members = &mut *lock(&family.members);
     for group in groups(found, 0, members) {
-        let ties = by_tie(group.values().copied(), members);
+        let places = group.len();
+        let ties = group_by_key(group, |key| members[key].tie.slot.id.number());
         let is_tied = ties.len() == 1 || repair(family, &ties, members);
-        if is_tied && group.len() >= family.places {
+        if is_tied && places >= family.places {
             members[&ties[0][0]].tie.is_settled.store(true, Relaxed);
         }
     }
@@ -61,26 +63,30 @@ fn settle_family<'a>(family: &Family, found: &[Found<'a>]) -> Option<[&'a str; 2
 /// The groups within one part of a module, whose paths agree in their first `depth` names.
 fn groups(found: &[Found<'_>], depth: usize, members: &Members) -> Vec<Group> {
     if let [Found { key, .. }] = found {
-        return vec![Group::from([(members[key].place, *key)])];
+        return vec![vec![*key]];
     }
     let is_same_child = |a: &Found<'_>, b: &Found<'_>| {
         let name = a.path.split('.').nth(depth);
         name.is_some() && name == b.path.split('.').nth(depth)
     };
     let children = found.chunk_by(is_same_child);
-    join(children.flat_map(|child| groups(child, depth + 1, members)).collect())
+    join(children.flat_map(|child| groups(child, depth + 1, members)).collect(), members)
 }
 
 /// Makes one of the groups that lack each other's places, if there is only one way to do so.
-fn join(groups: Vec<Group>) -> Vec<Group> {
-    let place_sets = BTreeSet::from_iter(groups.iter().map(places));
+fn join(groups: Vec<Group>, members: &Members) -> Vec<Group> {
+    let mut place_sets = Vec::new();
+    for own in groups.iter().map(|group| places(group, members)) {
+        place_sets.extend((!place_sets.contains(&own)).then_some(own));
+    }
     let fits_another = |group: &Group| {
-        let own = places(group);
-        place_sets.iter().any(|other| other.is_disjoint(&own))
+        let own = places(group, members);
+        place_sets.iter().any(|other| are_disjoint(other, &own))
     };
     let (partial, mut whole): (Vec<_>, Vec<_>) = groups.into_iter().partition(fits_another);
-    let joined = Group::from_iter(partial.iter().flatten().map(|(place, key)| (*place, *key)));
-    if joined.is_empty() || joined.len() < partial.iter().map(Group::len).sum() {
+    let mut joined = partial.concat();
+    sort_by_key(&mut joined, |key| [members[key].place.number(), 0]);
+    if joined.is_empty() || places(&joined, members).len() < joined.len() {
         whole.extend(partial);
     } else {
         whole.push(joined);
@@ -88,15 +94,16 @@ fn join(groups: Vec<Group>) -> Vec<Group> {
     whole
 }
 
-fn places(group: &Group) -> BTreeSet<Id> {
-    group.keys().copied().collect()
+/// The places that some members are clones of, in order and each once.
+fn places(keys: &[Id], members: &Members) -> Vec<Id> {
+    let mut places = Vec::from_iter(keys.iter().map(|key| members[key].place));
+    sort_by_key(&mut places, |place| [place.number(), 0]);
+    places.dedup();
+    places
 }
 
-/// The members in lists that share a slot.
-fn by_tie(keys: impl Iterator<Item = Id>, members: &Members) -> Vec<Vec<Id>> {
-    let mut lists = BTreeMap::<_, Vec<_>>::new();
-    keys.for_each(|key| lists.entry(members[&key].tie.slot.id).or_default().push(key));
-    lists.into_values().collect()
+fn are_disjoint(a: &[Id], b: &[Id]) -> bool {
+    a.iter().all(|place| b.binary_search(place).is_err())
 }
 
 /// Moves members from several slots to a new one, and the others on each of those slots to one of
@@ -140,7 +147,9 @@ fn handed_on(tie: &Tie, leaving: &[Id], others: &[Id], members: &Members) -> Vec
 fn move_to_new_slot(keys: &[Id], mut predecessors: Vec<Predecessor>, members: &mut Members) {
     let tie = Tie::new(members[&keys[0]].tie.slot.copy(), false);
     // Two slots can have come from one.
-    predecessors.sort_by_key(|predecessor| (predecessor.id, !predecessor.is_mixed));
+    sort_by_key(&mut predecessors, |predecessor| {
+        [predecessor.id.number(), (!predecessor.is_mixed).into()]
+    });
     predecessors.dedup_by_key(|predecessor| predecessor.id);
     _ = tie.slot.predecessors.set(predecessors);
     tie.handles.store(keys.len(), Relaxed);
@@ -152,17 +161,19 @@ fn move_to_new_slot(keys: &[Id], mut predecessors: Vec<Predecessor>, members: &m
 /// Two slots of the module that hold different places of the tie. Freezing one of them is a way to
 /// say that they are apart, unless that can have been done through something outside.
 fn split_pair<'a>(found: &[Found<'a>], members: &Members) -> Option<[&'a str; 2]> {
-    let mut slots = BTreeMap::new();
-    for (order, Found { key, .. }) in found.iter().enumerate() {
-        let Member { place, tie, .. } = &members[key];
-        slots.entry(tie.slot.id).or_insert((BTreeSet::new(), order, tie)).0.insert(*place);
-    }
-    let classes = BTreeMap::from_iter(slots.into_values().map(|(places, order, tie)| {
+    let tie = |order: usize| &members[&found[order].key].tie;
+    let mut classes = Vec::new();
+    for orders in group_by_key(Vec::from_iter(0..found.len()), |&order| tie(order).slot.id.number())
+    {
+        let keys = Vec::from_iter(orders.iter().map(|&order| found[order].key));
+        let (places, tie) = (places(&keys, members), tie(orders[0]));
         let reaches_outside = Arc::strong_count(tie) > places.len() || tie.began_changed;
-        ((places, tie.slot.is_trainable(), reaches_outside), order)
-    }));
+        let class = (places, tie.slot.is_trainable(), reaches_outside);
+        classes.retain(|(other, _)| *other != class);
+        classes.push((class, orders[0]));
+    }
     let pairs = classes.iter().flat_map(|a| classes.iter().map(move |b| (a, b)));
     let split =
-        pairs.filter(|((a, _), (b, _))| a.0.is_disjoint(&b.0) && (a.1 && b.1 || a.2 || b.2));
+        pairs.filter(|((a, _), (b, _))| are_disjoint(&a.0, &b.0) && (a.1 && b.1 || a.2 || b.2));
     split.map(|((_, a), (_, b))| [*a, *b]).min().map(|pair| pair.map(|order| found[order].path))
 }

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::module::{History, NamedParam, Slot, WeakList};
 use crate::ops::elementwise::raw::cast;
 use crate::raw::RawTensor;
+use crate::sorting::sort_by_key;
 
 /// Everything about an optimizer that changes as it runs. The steps are the schedule's position.
 pub(crate) struct Snapshot {
@@ -81,7 +82,9 @@ impl States {
         }
         self.entries.retain(|_, entry| !(entry.is_dropped() && entry.copies.is_empty()));
         let mut relatives = Relatives::new();
-        for (id, Entry { copies, path, .. }) in BTreeMap::from_iter(&self.entries) {
+        let mut entries = Vec::from_iter(&self.entries);
+        sort_by_key(&mut entries, |(id, _)| [id.number(), 0]);
+        for (id, Entry { copies, path, .. }) in entries {
             relatives.entry((Arc::as_ptr(copies), path.clone())).or_default().push(*id);
         }
         new.into_iter().try_for_each(|parameter| {
@@ -139,7 +142,8 @@ impl States {
             let disuse = 2 * u8::from(entry.is_superseded) + u8::from(entry.is_dropped());
             paths.entry(&entry.path).or_default().push((disuse, &entry.state));
         }
-        let saved = paths.into_iter().map(|(path, mut states)| {
+        let mut saved = BTreeMap::new();
+        for (path, mut states) in paths {
             let least = states.iter().map(|(disuse, _)| *disuse).min();
             states.retain(|(disuse, _)| Some(*disuse) == least);
             let [(_, State { steps, tensors, master })] = states[..] else {
@@ -151,9 +155,9 @@ impl States {
             };
             let tensors = tensors.iter().map(RawTensor::to_host).collect::<Result<_>>()?;
             let master = master.as_ref().map(RawTensor::to_host).transpose()?;
-            Ok((path.clone(), State { steps: *steps, tensors, master }))
-        });
-        saved.collect()
+            saved.insert(path.clone(), State { steps: *steps, tensors, master });
+        }
+        Ok(saved)
     }
 }
 

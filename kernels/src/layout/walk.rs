@@ -49,7 +49,7 @@ impl Layout {
         let sizes = &*layouts[0].sizes;
         let last = sizes.len() - 1;
         let mut index = layouts[0].index_of(positions.start);
-        let mut offsets = layouts.each_ref().map(|layout| layout.offset_at(&index));
+        let mut offsets = Self::offsets_at(layouts, &index);
         let mut left = positions.len();
         loop {
             let len = left.min(sizes[last] - index[last]);
@@ -75,6 +75,12 @@ impl Layout {
                 }
             }
         }
+    }
+
+    /// Apart from its callers, each of which would compile `map` again.
+    #[inline]
+    fn offsets_at<const N: usize>(layouts: &[Self; N], index: &[usize; MAX_RANK]) -> [usize; N] {
+        layouts.each_ref().map(|layout| layout.offset_at(index))
     }
 
     #[inline]

@@ -102,10 +102,20 @@ impl<'a> Run<'a> {
     pub fn slices<A: Element, B: Element, O: Element, const N: usize>(
         self,
     ) -> (&'a [A], [&'a [B]; N], &'a mut [O]) {
-        let (first, rest) = (self.slice(0), from_fn(|index| self.slice(index + 1)));
+        let (first, rest) = (self.slice(0), self.later_slices());
         // SAFETY: the type is checked, `new` promises the room, `slice` has seen that no input is
         // the output, and the run is used up.
         (first, rest, unsafe { std::slice::from_raw_parts_mut(self.writer(), self.len) })
+    }
+
+    #[inline]
+    fn later_slices<T: Element, const N: usize>(&self) -> [&'a [T]; N] {
+        let (mut slices, mut index) = ([&[][..]; N], 0);
+        while index < N {
+            slices[index] = self.slice(index + 1);
+            index += 1;
+        }
+        slices
     }
 
     #[inline(always)]

@@ -97,7 +97,8 @@ impl Blocks {
         let grid @ Grid { columns, group } = program.grid_or_runs(targets);
         let has_columns = program.totals().any(|(.., over)| over == Over::Column);
         // A thread's slots stay small beside the tensors.
-        let largest = if jit::is_available() { COMPILED_TILE_BYTES / program.float.size() } else { TILE };
+        let largest =
+            if jit::is_available() { COMPILED_TILE_BYTES / program.float.size() } else { TILE };
         let most = (program.len / 32 / TILE * TILE).clamp(TILE, largest);
         let is_cut = columns > most && !program.has_rows();
         // Where it can, a compiled loop takes the shortest runs as its rows, so that none is gathered.
