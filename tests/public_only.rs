@@ -53,6 +53,7 @@ mod optim {
 #[path = "../src/models"]
 mod models {
     mod bert;
+    mod block;
     mod config;
     mod gpt2;
     mod llama;

@@ -16,6 +16,7 @@
 //! ```
 
 pub mod bert;
+mod block;
 mod config;
 pub mod gpt2;
 mod hub;
@@ -29,6 +30,7 @@ mod source;
 mod transformer;
 
 pub use bert::{Bert, BertConfig, MiniLm};
+pub use block::BlockSettings;
 pub use config::ConfigFile;
 pub use gpt2::{Gpt2, Gpt2Config, Gpt2Small};
 pub use hub::Hub;

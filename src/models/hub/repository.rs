@@ -1,6 +1,7 @@
 //! One revision of one model: its files in the caches, and the commit that they come from.
 
 use std::cell::Cell;
+use std::ffi::OsStr;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
@@ -251,9 +252,11 @@ fn files_in(folder: &Path) -> Vec<String> {
 }
 
 fn check_contents(path: &Path) -> Result<()> {
+    let is_pytorch = |name: &OsStr| name.to_string_lossy().starts_with("pytorch_model");
     match path.extension().and_then(|extension| extension.to_str()) {
         Some("json") => read_json(path).map(drop),
         Some("safetensors") => StateDict::open(path).map(drop),
+        Some("bin") if path.file_name().is_some_and(is_pytorch) => StateDict::open(path).map(drop),
         // The other files of a split one may be yet to come.
         Some("gguf") if path.to_str().and_then(split_names).is_none() => {
             StateDict::open(path).map(drop)

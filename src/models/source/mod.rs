@@ -13,8 +13,13 @@ use super::{ConfigFile, Hub};
 use crate::Result;
 use crate::io::{StateDict, split_names};
 
-const WEIGHTS: &str = "model.safetensors";
-const INDEX: &str = "model.safetensors.index.json";
+/// The files that hold a checkpoint's weights or list their shards, from the first choice to the last.
+const WEIGHTS: [&str; 4] = [
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+];
 /// The endings that make a text a file's name rather than a model's.
 const FILE_ENDINGS: [&str; 11] =
     ["safetensors", "json", "bin", "pt", "pth", "ckpt", "checkpoint", "npy", "npz", "onnx", "h5"];
@@ -123,11 +128,20 @@ impl Source {
         if let Some(path) = self.gguf()? {
             return gguf::config(&path);
         }
-        ConfigFile::parse(&read_json(&self.file("config.json")?)?.to_string())
+        ConfigFile::named(read_json(&self.file("config.json")?)?, "config.json")
     }
 
-    /// The tensors of `model.safetensors`, or of the shards that its index lists. None is read yet.
-    /// Those of a GGUF file get the names, and the order of rows, that they have in transformers.
+    /// The settings in another JSON file, such as `generation_config.json`, if the checkpoint has it.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`optional_file`](Self::optional_file), or if the file holds no JSON object.
+    pub fn settings(&self, name: &str) -> Result<Option<ConfigFile>> {
+        self.optional_file(name)?.map(|path| ConfigFile::named(read_json(&path)?, name)).transpose()
+    }
+
+    /// The tensors of `model.safetensors` or else of `pytorch_model.bin`, or of the shards that the
+    /// index of either lists. None is read yet. Those of a GGUF file get the names, and the order of rows, that they have in transformers.
     ///
     /// # Errors
     ///
@@ -136,8 +150,8 @@ impl Source {
         if let Some(path) = self.gguf()? {
             return gguf::weights(&path);
         }
-        let path = self.first_of(&[WEIGHTS, INDEX])?;
-        if path.ends_with(WEIGHTS) {
+        let path = self.first_of(&WEIGHTS)?;
+        if path.extension().is_none_or(|ending| ending != "json") {
             return StateDict::open(path);
         }
         let index = read_json(&path)?;
