@@ -23,8 +23,8 @@ on_every_device!(
 
 type Four = (usize, usize, usize, usize);
 
-fn pytorch_case<E: Float, D: Device>(case: &mut Case<D>, grouped: bool) -> Tensor<Four, E, D> {
-    let [q, k, v] = [0, 1, 2].map(|input| case.input::<Four, E>(input));
+fn pytorch_case<E: Float, D: Device>(case: &mut Case<D>, name: &str) -> Tensor<Four, E, D> {
+    let [q, k] = [0, 1].map(|input| case.input::<Four, E>(input));
     let mut settings = Attention::new();
     for setting in case.setting("uses").as_str().unwrap().split_whitespace() {
         settings = match setting {
@@ -38,21 +38,19 @@ fn pytorch_case<E: Float, D: Device>(case: &mut Case<D>, grouped: bool) -> Tenso
     if let Some(scale) = case.setting("scale").as_f64() {
         settings = settings.scale(scale);
     }
-    if grouped {
-        q.grouped_query_attention(&k, &v, settings)
-    } else {
-        q.scaled_dot_product_attention(&k, &v, settings)
+    match name {
+        "attention_weights" => q.attention_weights(&k, settings),
+        "grouped_query_attention" => q.grouped_query_attention(&k, &case.input(2), settings),
+        _ => q.scaled_dot_product_attention(&k, &case.input(2), settings),
     }
 }
 
 fn agrees_with_pytorch<D: Device>(dev: &D) {
-    for (name, grouped) in
-        [("scaled_dot_product_attention", false), ("grouped_query_attention", true)]
-    {
-        check(dev, "attention", name, |case| pytorch_case::<f32, D>(case, grouped));
-        check(dev, "attention", name, |case| pytorch_case::<f64, D>(case, grouped));
-        check(dev, "attention", name, |case| pytorch_case::<f16, D>(case, grouped));
-        check(dev, "attention", name, |case| pytorch_case::<bf16, D>(case, grouped));
+    for name in ["scaled_dot_product_attention", "grouped_query_attention", "attention_weights"] {
+        check(dev, "attention", name, |case| pytorch_case::<f32, D>(case, name));
+        check(dev, "attention", name, |case| pytorch_case::<f64, D>(case, name));
+        check(dev, "attention", name, |case| pytorch_case::<f16, D>(case, name));
+        check(dev, "attention", name, |case| pytorch_case::<bf16, D>(case, name));
     }
 }
 

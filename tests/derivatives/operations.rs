@@ -277,6 +277,10 @@ fn products<E: Float, D: Device>() -> Vec<Row<E, D>> {
             let k = q.masked_fill(&hidden, f64::NAN);
             q.scaled_dot_product_attention(&k, &k, Attention::new().causal().key_mask(&seen))
         };
+        attention_weights: {
+            let (q, k) = (x.any::<Heads<4, 2>>(), x.any::<Heads<2, 3>>());
+            q.attention_weights(&k, Attention::new().causal())
+        };
         grouped_query_attention: {
             let (q, k, v) = (x.any::<Heads<4, 2>>(), x.any::<Heads<2, 3>>(), x.any::<Heads<2, 3>>());
             let allowed = x.dev.tensor([[true, false, true], [false, true, true]]);

@@ -1,5 +1,6 @@
-//! A key-value cache in `f16`, against one in `f32` that is given rounded keys and values.
+//! The key-value cache: in `f16`, reordered and forked, and under dropout.
 
+use tensure::nn::KvCacheOf;
 use tensure::ops::mixed_attention;
 use tensure::prelude::*;
 use tensure::{ErrorKind, profile};
@@ -11,6 +12,9 @@ on_every_device!(
     a_cache_in_f16_holds_rounded_tokens,
     halves_are_read_from_any_view,
     gradients_flow_through_a_cache_in_f16,
+    rows_are_reordered_and_a_fork_is_left_alone,
+    dropped_weights_are_those_that_dropout_drops,
+    a_layer_drops_its_weights_in_training_alone,
 );
 
 type Four<D, E = f32> = Tensor<(usize, usize, usize, usize), E, D>;
@@ -90,4 +94,95 @@ fn a_cache_with_room_reserved_does_not_grow() {
     drop(cache.append(&prompt, &prompt));
     let (_, report) = profile(&dev, || drop(cache.append(&token, &token)));
     assert!(report.peak_bytes() < 4096, "{report}");
+}
+
+fn rows_are_reordered_and_a_fork_is_left_alone<D: Device>(dev: &D) {
+    let select = |x: &Four<D>, rows: &[usize]| -> Four<D> {
+        let index = Vec::from_iter(rows.iter().map(|&row| row as i64));
+        x.index_select(Axis::<0>, &dev.tensor_from_vec(index, (rows.len(),)))
+    };
+    for mut cache in [KvCache::new(), KvCache::in_f16()] {
+        cache.reserve(6);
+        let mut all = rounded(&tokens(dev, 0, [3, 2, 2, 4]));
+        let _ = cache.append(&all, &-&all);
+        let orders: [&[usize]; 6] =
+            [&[0, 1, 2], &[2, 0, 1], &[1, 1, 0, 2, 2], &[0, 4, 2, 3], &[0, 1], &[1]];
+        for (seed, rows) in (1..).zip(orders) {
+            let fork = (seed % 2 == 0).then(|| (cache.clone(), all.to_vec()));
+            let new = rounded(&tokens(dev, seed, [rows.len(), 2, 1, 4]));
+            cache.reorder(rows);
+            let _ = cache.append(&new, &-&new);
+            all = [&select(&all, rows), &new].concat_along(Axis::<2>);
+            let (keys, values) = cache.read();
+            assert_eq!((keys.to_vec(), values.to_vec()), (all.to_vec(), (-&all).to_vec()));
+            assert!(fork.is_none_or(|(fork, before)| fork.read().0.to_vec() == before));
+        }
+        assert_error(cache.try_reorder(&[0, 1]), ErrorKind::Index, &["row 1", "batch of 1"]);
+        let wrong = cache.clone().try_realize::<(usize, Const<2>, Const<5>)>();
+        assert_error(wrong, ErrorKind::Shape, &["[1, 2, 4], not [1, 2, 5]"]);
+        let mut typed: KvCacheOf<Const<1>, Const<2>, Const<4>, f32, D> = cache.realize();
+        assert_error(typed.try_reorder(&[0, 0]), ErrorKind::Shape, &["batch of 1, not 2"]);
+        assert_eq!(typed.read().0.to_vec(), all.to_vec());
+        typed.truncate(0);
+        assert_error(typed.try_read(), ErrorKind::Shape, &["no tokens"]);
+    }
+
+    let (x, mut cache) = (tokens(dev, 0, [2, 1, 1, 1]).trace(), KvCache::new());
+    let _ = cache.append(&x, &x);
+    cache.reorder(&[1, 1]);
+    assert_eq!(cache.read().0.sum().backward().get(&x).to_vec(), [0., 2.]);
+}
+
+fn dropped_weights_are_those_that_dropout_drops<D: Device>(dev: &D) {
+    let [q, k, v] =
+        [(0, 4), (1, 2), (2, 2)].map(|(seed, heads)| tokens(dev, seed, [2, heads, 5, 3]).trace());
+    let (dropout, upstream) = (Dropout::new(0.4), tokens(dev, 3, [2, 4, 5, 3]));
+    let run = |attend: &dyn Fn() -> Four<D>| {
+        dev.seed(7);
+        let result = attend();
+        let gradients = (&result * &upstream).sum().backward();
+        [result, gradients.get(&q), gradients.get(&k), gradients.get(&v)]
+            .map(|x| x.to_vec())
+            .concat()
+    };
+    let expected = run(&|| {
+        let weights = dropout.forward(&q.attention_weights(&k, Attention::new().causal()));
+        weights.matmul(&v.repeat_interleave(Axis::<1>, 2usize))
+    });
+    let plain = run(&|| dropout.attend(&q, &k, &v, Attention::new().causal()));
+    let cached =
+        run(&|| KvCache::new().attend_with(&dropout, &q, &k, &v, Attention::new().causal()));
+    assert_close(&plain, &expected, 1e-5, "plain");
+    assert_close(&cached, &expected, 1e-5, "cached");
+
+    let visible: Tensor<_, bool, D> = dev.zeros_like((2, 5));
+    let hidden = dropout.attend(&q, &k, &(&v * f32::NAN), Attention::new().key_mask(&visible));
+    assert!(hidden.to_vec().iter().all(|&y| y == 0.0));
+}
+
+fn a_layer_drops_its_weights_in_training_alone<D: Device>(dev: &D) {
+    let plain = MultiHeadAttention::<8, 2, f32, D>::new(dev).causal();
+    let mut layer = plain.clone().dropout(1.0);
+    let x: Tensor<Rank3<2, 3, 8>, f32, D> = dev.sample_normal();
+    let memory = x.clone();
+    for y in [
+        layer.forward(&x),
+        layer.attend(&x, &memory, Attention::new()),
+        layer.forward_cached(&x, &mut KvCache::new()),
+    ] {
+        assert_eq!(y.to_vec(), [0.; 48]);
+    }
+    layer.eval();
+    assert_eq!(layer.forward(&x).to_vec(), plain.forward(&x).to_vec());
+
+    let values = tensure::ops::linear(&x, &layer.in_proj_weight.as_weight().rows(16, 8), None);
+    let values = values.reshape::<Rank4<2, 3, 2, 4>>().permute(Axes4::<0, 2, 1, 3>);
+    let heads = layer.weights(&x, &x, Attention::new()).matmul(&values);
+    let joined = heads.permute(Axes4::<0, 2, 1, 3>).reshape::<Rank3<2, 3, 8>>();
+    assert_close(
+        &layer.out_proj.forward(&joined).to_vec(),
+        &plain.forward(&x).to_vec(),
+        1e-5,
+        "weights",
+    );
 }

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::ops::Range;
 
 use super::cache::KvCache;
+use super::dropout::Dropout;
 use super::init;
 use super::input::AttentionInput;
 use super::linear::LinearOf;
@@ -43,6 +44,7 @@ pub struct MultiHeadAttentionOf<Width: Dim, Heads: Dim, E: Float = f32, D: Devic
     heads: Heads,
     causal: bool,
     rotary: Option<Rotary>,
+    dropout: Option<Dropout>,
 }
 
 /// `(batch, tokens, width)`.
@@ -77,7 +79,15 @@ impl<Width: Dim, Heads: Dim, E: Float, D: Device> MultiHeadAttentionOf<Width, He
         let mut out_proj = LinearOf::try_with_sizes(dev, width, width)?;
         out_proj.bias = Some(init::zeros(dev, (width,))?);
         let in_proj_bias = Some(init::zeros(dev, (rows,))?);
-        Ok(Self { in_proj_weight, in_proj_bias, out_proj, heads, causal: false, rotary: None })
+        Ok(Self {
+            in_proj_weight,
+            in_proj_bias,
+            out_proj,
+            heads,
+            causal: false,
+            rotary: None,
+            dropout: None,
+        })
     }
 
     /// Hides later tokens from each token. The last query sees the last key.
@@ -88,6 +98,12 @@ impl<Width: Dim, Heads: Dim, E: Float, D: Device> MultiHeadAttentionOf<Width, He
     /// Turns queries and keys by their positions.
     pub fn rotary(self, rotary: Rotary) -> Self {
         Self { rotary: Some(rotary), ..self }
+    }
+
+    /// In training, [drops out](Dropout::attend) the attention's weights with this probability.
+    #[operation("MultiHeadAttention::dropout")]
+    pub fn try_dropout(self, probability: f64) -> Result<Self> {
+        Ok(Self { dropout: Some(Dropout::try_new(probability)?), ..self })
     }
 
     /// The layer with no biases.
@@ -114,6 +130,27 @@ impl<Width: Dim, Heads: Dim, E: Float, D: Device> MultiHeadAttentionOf<Width, He
         settings: Attention<(B, Heads, Queries, Keys), E, D>,
     ) -> Result<Tokens<B, Queries, Width, E, D>> {
         self.out_proj.try_forward(&self.try_heads(x, memory, settings)?)
+    }
+
+    /// The weights that [`attend`](Self::attend) gives to each token of `memory`, head by head and
+    /// before any dropout.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let dev = Cpu::default();
+    /// let x: Tensor<Rank3<1, 3, 8>> = dev.sample_normal();
+    /// let weights = MultiHeadAttention::<8, 2>::new(&dev).causal().weights(&x, &x, Attention::new());
+    /// assert_eq!(weights.array()[0][1][0], [1., 0., 0.]);
+    /// ```
+    #[operation("MultiHeadAttention", opaque)]
+    pub fn try_weights<B: Dim, Queries: Dim, Keys: Dim>(
+        &self,
+        x: &Tokens<B, Queries, Width, E, D>,
+        memory: &Tokens<B, Keys, Width, E, D>,
+        settings: Attention<(B, Heads, Queries, Keys), E, D>,
+    ) -> Result<Tensor<(B, Heads, Queries, Keys), E, D>> {
+        let (queries, keys) = (self.split(x, 0..1, 0)?, self.split(memory, 1..2, 0)?);
+        queries[0].try_attention_weights(&keys[0], self.with_own_mask(settings))
     }
 
     /// Self attention from new tokens to those in the cache and to themselves. They join the cache.
@@ -154,7 +191,7 @@ impl<Width: Dim, Heads: Dim, E: Float, D: Device> MultiHeadAttentionOf<Width, He
         // Self attention takes one product for all three projections.
         let settings: &Attention<(B, Heads, Queries, Queries), E, D> =
             (&settings as &dyn Any).downcast_ref().expect("one tensor has one type");
-        if self.rotary.is_some() {
+        if self.rotary.is_some() || self.dropout.as_ref().is_some_and(Dropout::is_active) {
             let all = self.split(x, 0..3, 0)?;
             return self.attend_heads(&all[0], &all[1], &all[2], settings.clone());
         }
@@ -173,7 +210,10 @@ impl<Width: Dim, Heads: Dim, E: Float, D: Device> MultiHeadAttentionOf<Width, He
     ) -> Result<Tokens<B, Seq, Width, E, D>> {
         let new = self.split(x, 0..3, cache.len())?;
         let settings = self.with_own_mask(Attention::new());
-        self.join(&cache.try_attend(&new[0], &new[1], &new[2], settings)?)
+        self.join(&match &self.dropout {
+            Some(dropout) => cache.try_attend_with(dropout, &new[0], &new[1], &new[2], settings)?,
+            None => cache.try_attend(&new[0], &new[1], &new[2], settings)?,
+        })
     }
 
     /// The joined heads of [`attend_cached`](Self::attend_cached).
@@ -230,9 +270,11 @@ impl<Width: Dim, Heads: Dim, E: Float, D: Device> MultiHeadAttentionOf<Width, He
         values: &PerHead<B, Heads, Keys, E, D>,
         settings: Attention<(B, Heads, Queries, Keys), E, D>,
     ) -> Result<Tokens<B, Queries, Width, E, D>> {
-        let heads =
-            queries.try_scaled_dot_product_attention(keys, values, self.with_own_mask(settings))?;
-        self.join(&heads)
+        let settings = self.with_own_mask(settings);
+        self.join(&match &self.dropout {
+            Some(dropout) => dropout.try_attend(queries, keys, values, settings)?,
+            None => queries.try_scaled_dot_product_attention(keys, values, settings)?,
+        })
     }
 
     /// Some of the query, key and value projections in one product, as

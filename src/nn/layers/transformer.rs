@@ -17,7 +17,8 @@ use crate::{Cpu, Device, Float, Result, Tensor, operation, try_fused};
 /// and a layer norm, over `(batch, tokens, WIDTH)`. A [`causal`](EncoderBlockOf::causal) one is
 /// the block of a language model.
 ///
-/// It is PyTorch's `TransformerEncoderLayer` with `batch_first`, but drops no attention weights.
+/// It is PyTorch's `TransformerEncoderLayer` with `batch_first`, but drops attention weights only
+/// with [`attention_dropout`](EncoderBlockOf::attention_dropout).
 ///
 /// ```
 /// # use tensure::prelude::*;
@@ -36,7 +37,8 @@ pub type EncoderBlock<
 
 /// An [`EncoderBlock`] whose self attention is causal, with attention to an encoder's output after it.
 ///
-/// It is PyTorch's `TransformerDecoderLayer` with `batch_first`, but drops no attention weights.
+/// It is PyTorch's `TransformerDecoderLayer` with `batch_first`, but drops attention weights only
+/// with [`attention_dropout`](DecoderBlockOf::attention_dropout).
 ///
 /// ```
 /// # use tensure::prelude::*;
@@ -142,7 +144,7 @@ impl Wiring {
 type Part<'a, X> = &'a mut dyn FnMut(&X) -> Result<X>;
 
 macro_rules! shared_methods {
-    ($($block:ident $label:literal)*) => {$(
+    ($($block:ident $label:literal $($attention:ident)*;)*) => {$(
         impl<Width: Dim, Heads: Dim, Hidden: Dim, E: Float, D: Device> $block<Width, Heads, Hidden, E, D> {
             /// A block with PyTorch's defaults: each norm after its sum, ReLU, and a dropout of 0.1.
             #[operation($label)]
@@ -175,6 +177,12 @@ macro_rules! shared_methods {
                 Ok(Self { wiring, ..self })
             }
 
+            /// Sets the probability of dropout on the attention weights, which is 0 at first.
+            #[operation]
+            pub fn try_attention_dropout(self, probability: f64) -> Result<Self> {
+                Ok(Self { $($attention: self.$attention.try_dropout(probability)?,)* ..self })
+            }
+
             /// Turns the self attention's queries and keys by their positions.
             pub fn rotary(self, rotary: Rotary) -> Self {
                 Self { self_attn: self.self_attn.rotary(rotary), ..self }
@@ -183,7 +191,10 @@ macro_rules! shared_methods {
     )*};
 }
 
-shared_methods!(EncoderBlockOf "EncoderBlock::new" DecoderBlockOf "DecoderBlock::new");
+shared_methods! {
+    EncoderBlockOf "EncoderBlock::new" self_attn;
+    DecoderBlockOf "DecoderBlock::new" self_attn multihead_attn;
+}
 
 impl<Width: Dim, Heads: Dim, Hidden: Dim, E: Float, D: Device>
     EncoderBlockOf<Width, Heads, Hidden, E, D>

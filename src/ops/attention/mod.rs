@@ -92,6 +92,31 @@ impl<Batch: Dim, Heads: Dim, Queries: Dim, Width: Dim, E: Float, D: Device>
         };
         attention(&[&self.var, &keys.var, &values.var], settings.erased).map(Tensor::wrap)
     }
+
+    /// The weights that attention gives to each key: `softmax(q kᵀ / sqrt(width))` under the masks.
+    /// Heads may be [grouped](Self::grouped_query_attention). A query that sees no key gives zeros.
+    ///
+    /// They take memory for every pair of a query and a key, which attention itself does not.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let x: Tensor<Rank4<1, 1, 2, 8>> = Cpu::default().ones();
+    /// assert_eq!(x.attention_weights(&x, Attention::new().causal()).array(), [[[[1., 0.], [0.5, 0.5]]]]);
+    /// ```
+    #[operation]
+    pub fn try_attention_weights<KeyHeads: Dim, Keys: Dim>(
+        &self,
+        keys: &Tensor<(Batch, KeyHeads, Keys, Width), E, D>,
+        settings: Attention<(Batch, Heads, Queries, Keys), E, D>,
+    ) -> Result<Tensor<(Batch, Heads, Queries, Keys), E, D>> {
+        const {
+            if let Some(count) = KeyHeads::STATIC {
+                let rule = "attention_weights: the key heads must divide the query heads";
+                stated::chunk::<(Heads,), Axis<0>, (usize,)>(rule, count);
+            }
+        };
+        primitive::weights(&self.var, &keys.var, settings.erased).map(Tensor::wrap)
+    }
 }
 
 fn expect_same_heads(queries: &Var, keys: &Var) -> Result<()> {

@@ -28,6 +28,25 @@ pub fn attention(operands: &[&Var], settings: Settings) -> Result<Var> {
     )
 }
 
+/// The share of each key in each query's result, as `(batch, heads, queries, keys)`.
+pub fn weights(queries: &Var, keys: &Var, settings: Settings) -> Result<Var> {
+    let Settings { scale, causality, key_mask, mask, bias } = settings;
+    let attend = Attend { scale, causality, key_mask, mask, is_joined: false, statistics: None };
+    // The keys stand in for the values, so that the sizes are checked as an attention's are.
+    attend.describe(&[queries, keys, keys].map(Var::clone), bias.as_ref().map(Var::raw))?;
+    let (weights, _) = attend.weights(queries, keys, bias)?;
+    Term::from(weights).cast(queries.dtype()).var()
+}
+
+/// Keys or values with a copy for each query head, and zeros where none of them is seen.
+fn for_each_head(x: &Var, heads: usize, is_seen: &Term) -> Result<Var> {
+    let &[batch, key_heads, keys, width] = &**x.sizes() else { unreachable!("it was checked") };
+    let group = heads / key_heads.max(1);
+    let x = view::expand(&view::unsqueeze(x, 2)?, &[batch, key_heads, group, keys, width])?;
+    let x = Term::from(view::reshape(&x, &[batch, heads, keys, width]));
+    is_seen.choose(x.widened(), 0.0).var()
+}
+
 /// The position of the bias among the inputs.
 const BIAS: usize = 3;
 
@@ -109,30 +128,31 @@ impl Attend {
 
     /// The same attention in plain operations, which hold all the scores.
     fn composed(&self, [q, k, v]: [Var; 3], bias: Option<Var>) -> Result<Var> {
-        let &[batch, heads, _, width] = &**q.sizes() else { unreachable!("it was checked") };
-        let (key_heads, keys) = (k.sizes()[1], k.sizes()[2]);
+        let (weights, is_seen) = self.weights(&q, &k, bias)?;
+        let values = for_each_head(&v, q.sizes()[1], &is_seen)?;
+        Term::from(matmul(&weights, &values, None)).cast(q.dtype()).var()
+    }
+
+    /// The softmax of the scores, in `f32` or wider, and which keys any query of a head sees.
+    fn weights(&self, q: &Var, k: &Var, bias: Option<Var>) -> Result<(Var, Term)> {
+        let (heads, width, keys) = (q.sizes()[1], q.sizes()[3], k.sizes()[2]);
         let bias = bias.map(|bias| Term::from(bias).widened());
-        let visible = self.visible(&q, keys, bias.as_ref())?;
+        let visible = self.visible(q, keys, bias.as_ref())?;
 
         // What no score uses may hold anything, and must not turn a zero weight into NaN.
         let sees = over_rows(&visible, Reduction::Any);
         let is_seen =
             visible.then(|all| view::transpose(&reduce(all, Reduction::Any, &[2], true)?));
-        let for_each_head = |x: &Var| {
-            let (group, width) = (heads / key_heads.max(1), x.sizes()[3]);
-            let x = view::expand(&view::unsqueeze(x, 2)?, &[batch, key_heads, group, keys, width])?;
-            let x = Term::from(view::reshape(&x, &[batch, heads, keys, width]));
-            is_seen.choose(x.widened(), 0.0).var()
-        };
         let scale = self.scale.unwrap_or(1.0 / (width.max(1) as f64).sqrt());
-        let scaled = (sees.choose(Term::from(&q).widened(), 0.0) * scale).var()?;
-        let mut scores = Term::from(matmul(&scaled, &view::transpose(&for_each_head(&k)?)?, None));
+        let scaled = (sees.choose(Term::from(q).widened(), 0.0) * scale).var()?;
+        let keys = view::transpose(&for_each_head(k, heads, &is_seen)?)?;
+        let mut scores = Term::from(matmul(&scaled, &keys, None));
         if let Some(bias) = bias {
             scores = scores + bias;
         }
         let scores = sees.choose(visible.choose(scores, f64::NEG_INFINITY), 0.0);
         let weights = sees.choose(scores.then(|scores| softmax(scores, -1, false)), 0.0).var()?;
-        Term::from(matmul(&weights, &for_each_head(&v)?, None)).cast(q.dtype()).var()
+        Ok((weights, is_seen))
     }
 
     /// Which keys each query may see, as `(batch, heads, queries, keys)`.
