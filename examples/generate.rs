@@ -1,11 +1,7 @@
 //! Continues a text:
 //! `cargo run --release --features models --example generate -- --prompt "Once upon a time"`.
 
-#[path = "support/gguf_tokenizer.rs"]
-mod gguf_tokenizer;
 mod support;
-#[path = "support/text.rs"]
-mod text;
 
 use std::io::{Write, stdout};
 use std::process::ExitCode;
@@ -13,13 +9,10 @@ use std::process::ExitCode;
 use clap::Parser;
 use support::{Backend, Outcome, Program};
 use tensure::models::{
-    AnySize, Batch, Gpt2, LanguageCache, LanguageModel, Llama, Pretrained, Sampling, Seq, Source,
+    AnySize, Batch, Gpt2, LanguageCache, LanguageModel, Llama, Message, Pretrained, Sampling, Seq,
+    Source, Tokenizer,
 };
 use tensure::prelude::*;
-use tokenizers::Tokenizer;
-
-/// What SmolLM2's template says when a chat has no system message.
-const SYSTEM: &str = "You are a helpful AI assistant named SmolLM, trained by Hugging Face";
 
 /// Prints a prompt, and its continuation as it comes.
 #[derive(Parser)]
@@ -44,7 +37,7 @@ struct Options {
     top_p: f64,
     #[arg(long, default_value_t = 0)]
     seed: u64,
-    /// Puts the prompt in SmolLM2's chat template, as the user's message
+    /// Puts the prompt in the model's chat template, as the user's message
     #[arg(long)]
     chat: bool,
     /// Keeps half-precision weights in that type, in half of the memory
@@ -71,10 +64,7 @@ impl Program for Options {
         let source = Source::from(&self.model);
         let is_gpt2 = source.config()?.text("model_type")? == Some("gpt2");
         // Before the weights, which can then take the memory that building it leaves.
-        let tokenizer = match source.gguf()? {
-            Some(path) => gguf_tokenizer::read(&path).map_err(text::plain)?,
-            None => text::tokenizer(&source)?,
-        };
+        let tokenizer = Tokenizer::from_pretrained(&source)?.keep_special();
         let options =
             if self.keep_half { LoadOptions::new().keep_half() } else { LoadOptions::new() };
         if is_gpt2 {
@@ -120,16 +110,11 @@ impl Options {
         source: &Source,
         tokenizer: &Tokenizer,
     ) -> Outcome {
-        let mut prompt = self.prompt.clone();
-        if self.chat {
-            if tokenizer.token_to_id("<|im_start|>").is_none() {
-                return Err(format!("{source} does not know SmolLM2's chat template").into());
-            }
-            let turn = |role, message| format!("<|im_start|>{role}\n{message}<|im_end|>\n");
-            prompt =
-                turn("system", SYSTEM) + &turn("user", &self.prompt) + "<|im_start|>assistant\n";
-        }
-        let prompt = text::encode(tokenizer, &prompt, !self.chat)?;
+        let prompt = if self.chat {
+            tokenizer.encode_chat(&[Message::user(&self.prompt)])?
+        } else {
+            tokenizer.encode(&self.prompt)?
+        };
         if self.perplexity {
             return self.score(model, &prompt);
         }
@@ -142,19 +127,11 @@ impl Options {
         let mut out = stdout().lock();
         write!(out, "{}{}", self.prompt, if self.chat { "\n" } else { "" })?;
         out.flush()?;
-        // A token's text can depend on those before it, so all are decoded together.
-        let decode = |tokens: &[u32]| tokenizer.decode(tokens, false).map_err(text::plain);
-        let mut all: Vec<_> = prompt.iter().map(|&token| token as u32).collect();
-        let mut written = decode(&all)?.len();
+        let mut text = tokenizer.stream(&prompt)?;
         for token in tokens.until(ends.into_iter().map(|end| end as i64)) {
-            all.push(token? as u32);
-            let text = decode(&all)?;
-            // The rest of a character's bytes may come with the next token.
-            let whole = text.trim_end_matches(char::REPLACEMENT_CHARACTER);
-            write!(out, "{}", whole.get(written..).unwrap_or(""))?;
+            write!(out, "{}", text.push(token?)?)?;
             out.flush()?;
-            written = written.max(whole.len());
         }
-        Ok(writeln!(out, "{}", decode(&all)?.get(written..).unwrap_or(""))?)
+        Ok(writeln!(out, "{}", text.finish()?)?)
     }
 }

@@ -60,6 +60,7 @@ mod models {
     mod pretrained;
     mod resnet;
     mod rope;
+    mod text;
     mod transformer;
 
     pub use tensure::models::*;

@@ -27,6 +27,8 @@ pub mod resnet;
 mod rope;
 mod sampling;
 mod source;
+#[cfg(feature = "text")]
+mod text;
 mod transformer;
 
 pub use bert::{Bert, BertConfig, MiniLm};
@@ -40,6 +42,8 @@ pub use pretrained::Pretrained;
 pub use resnet::{ResNet, ResNet18, ResNet50, ResNetConfig};
 pub use sampling::Sampling;
 pub use source::Source;
+#[cfg(feature = "text")]
+pub use text::{ChatOptions, Message, Padded, TextStream, Tokenizer};
 
 use crate::{Cpu, Device, Result, Tensor, dim};
 

@@ -1,8 +1,5 @@
 //! Llamas in GGUF files, against transformers on the weights that the gguf package reads from them.
 
-#[path = "../../examples/support/gguf_tokenizer.rs"]
-mod gguf_tokenizer;
-
 use std::path::PathBuf;
 
 use tensure::models::*;
@@ -106,40 +103,16 @@ fn a_file_that_is_no_such_llama_says_why() {
 }
 
 #[test]
-fn a_sentence_piece_tokenizer_merges_by_score() {
-    let tokenizer = gguf_tokenizer::read(&fixture(BLOCKS)).unwrap();
-    let tokens = tokenizer.encode("abc abé</s>", true).unwrap();
-    assert_eq!(tokens.get_tokens(), ["<s>", "▁a", "bc", "▁ab", "<0xC3>", "<0xA9>", "</s>"]);
-    assert_eq!(tokenizer.decode(&tokens.get_ids()[1..], false).unwrap(), "abc abé</s>");
-}
-
-#[test]
-fn a_byte_level_tokenizer_cuts_words_as_its_name_says() {
-    let encode = |words: &str| {
-        let mut file = StateDict::new();
-        let tokens = r#"["<|s|>", "a", "1", "Ġ", "Ġa", "11", "1111"]"#;
-        let values = [("model", "gpt2"), ("pre", words), ("tokens", tokens), ("bos_token_id", "0")];
-        let lists = [("merges", r#"["Ġ a", "1 1", "11 11"]"#), ("token_type", "[3,1,1,1,1,1,1]")];
-        for (key, value) in values.into_iter().chain(lists) {
-            file.set_value(format!("tokenizer.ggml.{key}"), value);
-        }
-        let tokenizer = gguf_tokenizer::build(&file).map_err(|error| error.to_string())?;
-        Ok::<_, String>(tokenizer.encode("1111 a<|s|>", true).unwrap().get_ids().to_vec())
-    };
-    assert_eq!(encode("gpt-2").unwrap(), [6, 4, 0]);
-    assert_eq!(encode("smollm").unwrap(), [2, 2, 2, 2, 4, 0]);
-    assert_eq!(encode("llama-bpe").unwrap(), [0, 5, 2, 2, 4, 0]);
-    assert!(encode("falcon").unwrap_err().contains("`falcon`"));
-}
-
-#[test]
 fn generate_takes_the_tokenizer_from_the_file() {
     let Some(mut generate) = example("generate") else { return };
     let model = Llama::<AnySize>::pretrained(&Cpu::default(), fixture(HALVES)).unwrap();
     let mut tokens = vec![1, 10];
     tokens.extend(model.generate(&[1, 10], 6, Sampling::greedy()).unwrap().until([2]).flatten());
-    let tokens = Vec::from_iter(tokens.into_iter().map(|token| token as u32));
-    let text = gguf_tokenizer::read(&fixture(HALVES)).unwrap().decode(&tokens, false).unwrap();
+    let text = Tokenizer::from_pretrained(fixture(HALVES))
+        .unwrap()
+        .keep_special()
+        .decode(&tokens)
+        .unwrap();
     generate.args(["--greedy", "--f16-cache", "--tokens", "6", "--prompt", "ab", "--model"]);
     assert!(tokens.len() > 2);
     assert_eq!(printed(generate.arg(fixture(HALVES))), format!("{}\n", &text["<s> ".len()..]));

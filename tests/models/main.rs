@@ -10,6 +10,7 @@ mod loading;
 mod memory;
 mod real;
 mod settings;
+mod text;
 mod tiny;
 
 use std::path::{Path, PathBuf};

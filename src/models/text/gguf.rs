@@ -1,26 +1,21 @@
 //! The tokenizer in a GGUF file's metadata: GPT-2's byte-level BPE, or SentencePiece's.
 
-use std::path::Path;
-
 use serde_json::{Value, from_str, json};
-use tensure::prelude::*;
 use tokenizers::models::bpe::{BPE, Merges, Vocab};
 use tokenizers::{AddedToken, Result, Tokenizer};
+
+use crate::io::StateDict;
 
 /// The kinds of token that a text names whole, and that no merge makes.
 const UNKNOWN: i32 = 2;
 const CONTROL: i32 = 3;
 const USER_DEFINED: i32 = 4;
 
-/// How Llama 3 cuts a text into words.
+/// How Llama 3 cuts a text into words. Qwen2 differs in that it takes one digit at a time.
 const LLAMA3_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
-pub fn read(path: &Path) -> Result<Tokenizer> {
-    build(&StateDict::open(path)?).map_err(|error| format!("{}: {error}", path.display()).into())
-}
-
-/// The tokenizer of a file's values.
-pub fn build(file: &StateDict) -> Result<Tokenizer> {
+/// The tokenizer of a file's values, and what a `tokenizer_config.json` would say of it.
+pub fn build(file: &StateDict) -> Result<(Tokenizer, Value)> {
     let optional = |key: &str| {
         let mut values = file.values();
         values.find(|(name, _)| name.strip_prefix("tokenizer.ggml.") == Some(key)).map(|it| it.1)
@@ -69,6 +64,15 @@ pub fn build(file: &StateDict) -> Result<Tokenizer> {
     let mut tokenizer: Tokenizer = steps.to_string().parse()?;
     tokenizer.with_model(model.vocab_and_merges(vocab, merges).build()?);
 
+    let text = |key| token(key).ok().map(|(_, text)| text);
+    let settings = json!({
+        "bos_token": text("bos_token_id"),
+        "eos_token": text("eos_token_id"),
+        "unk_token": text("unknown_token_id"),
+        "pad_token": text("padding_token_id"),
+        "chat_template": file.value::<String>("tokenizer.chat_template").ok(),
+    });
+
     let kinds: Vec<i32> = from_str(optional("token_type").unwrap_or("[]"))?;
     let whole = tokens.into_iter().zip(kinds).filter_map(|(text, kind)| match kind {
         UNKNOWN | CONTROL => Some(AddedToken::from(text, true)),
@@ -76,22 +80,21 @@ pub fn build(file: &StateDict) -> Result<Tokenizer> {
         _ => None,
     });
     tokenizer.add_tokens(whole)?;
-    Ok(tokenizer)
+    Ok((tokenizer, settings))
 }
 
 /// The steps around a byte-level BPE that cuts words in the named way, and whether that is Llama 3's.
 fn byte_level(name: &str) -> Result<(Value, bool)> {
     let bytes = |cuts: bool| json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": cuts });
+    let split = |words: &str| json!({ "type": "Split", "pattern": { "Regex": words }, "behavior": "Isolated", "invert": false });
     let is_llama3 = matches!(name, "llama-bpe" | "llama3" | "llama-v3");
     let cuts = match name {
         "gpt-2" => json!([bytes(true)]),
         "smollm" => json!([{ "type": "Digits", "individual_digits": true }, bytes(true)]),
-        _ if is_llama3 => json!([
-            { "type": "Split", "pattern": { "Regex": LLAMA3_WORDS }, "behavior": "Isolated", "invert": false },
-            bytes(false),
-        ]),
+        "qwen2" => json!([split(&LLAMA3_WORDS.replace("{1,3}", "")), bytes(false)]),
+        _ if is_llama3 => json!([split(LLAMA3_WORDS), bytes(false)]),
         _ => {
-            let known = "`gpt-2`, `smollm` or `llama-bpe`";
+            let known = "`gpt-2`, `smollm`, `qwen2` or `llama-bpe`";
             return Err(format!("its tokenizer cuts words as `{name}`, not as {known}").into());
         }
     };
@@ -126,4 +129,31 @@ fn merges_by_score(tokens: &[String], scores: &[f32], vocab: &Vocab) -> Merges {
     cuts.filter(|(left, right)| vocab.contains_key(*left) && vocab.contains_key(*right))
         .map(|(left, right)| (left.into(), right.into()))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_byte_level_tokenizer_cuts_words_as_its_name_says() {
+        let encode = |words: &str| {
+            let mut file = StateDict::new();
+            let tokens = r#"["<|s|>", "a", "1", "Ġ", "Ġa", "11", "1111"]"#;
+            let values =
+                [("model", "gpt2"), ("pre", words), ("tokens", tokens), ("bos_token_id", "0")];
+            let lists =
+                [("merges", r#"["Ġ a", "1 1", "11 11"]"#), ("token_type", "[3,1,1,1,1,1,1]")];
+            for (key, value) in values.into_iter().chain(lists) {
+                file.set_value(format!("tokenizer.ggml.{key}"), value);
+            }
+            let (tokenizer, _) = build(&file).map_err(|error| error.to_string())?;
+            Ok::<_, String>(tokenizer.encode("1111 a<|s|>", true).unwrap().get_ids().to_vec())
+        };
+        assert_eq!(encode("gpt-2").unwrap(), [6, 4, 0]);
+        assert_eq!(encode("smollm").unwrap(), [2, 2, 2, 2, 4, 0]);
+        assert_eq!(encode("llama-bpe").unwrap(), [0, 5, 2, 2, 4, 0]);
+        assert_eq!(encode("qwen2").unwrap(), [2, 2, 2, 2, 4, 0]);
+        assert!(encode("falcon").unwrap_err().contains("`falcon`"));
+    }
 }
