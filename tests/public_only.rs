@@ -57,9 +57,10 @@ mod models {
     mod config;
     mod gpt2;
     mod llama;
+    mod mistral;
     mod pretrained;
+    mod qwen;
     mod resnet;
-    mod rope;
     mod text;
     mod transformer;
 
@@ -68,10 +69,7 @@ mod models {
     #[path = "."]
     mod generating {
         mod language;
-        mod sampling;
 
-        pub use language::{Generation, LanguageCache, LanguageModel};
-        pub use sampling::Sampling;
         pub use tensure::models::*;
 
         use super::transformer;

@@ -171,6 +171,20 @@ impl ConfigFile {
         self.read(key, "a text", Value::as_str)
     }
 
+    /// A list of texts, or none if the key is not there.
+    pub fn texts(&self, key: &str) -> Result<Vec<&str>> {
+        let list = self.read(key, "a list of texts", |value| {
+            value.as_array()?.iter().map(Value::as_str).collect()
+        });
+        Ok(list?.unwrap_or_default())
+    }
+
+    /// Whether the key is there with `null`, for a setting that then differs from its default.
+    pub fn is_null(&self, key: &str) -> bool {
+        self.own_key(key).split('.').try_fold(&self.json, |json, name| json.get(name))
+            == Some(&Value::Null)
+    }
+
     /// The keys of an object, or none if it is not there.
     pub fn keys(&self, key: &str) -> Result<Vec<&str>> {
         let object = self.read(key, "an object", Value::as_object)?;

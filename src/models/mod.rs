@@ -22,10 +22,10 @@ pub mod gpt2;
 mod hub;
 mod language;
 pub mod llama;
+mod mistral;
 mod pretrained;
+mod qwen;
 pub mod resnet;
-mod rope;
-mod sampling;
 mod source;
 #[cfg(feature = "text")]
 mod text;
@@ -36,15 +36,17 @@ pub use block::BlockSettings;
 pub use config::ConfigFile;
 pub use gpt2::{Gpt2, Gpt2Config, Gpt2Small};
 pub use hub::Hub;
-pub use language::{Generation, LanguageCache, LanguageModel};
+pub use language::*;
 pub use llama::{Llama, LlamaConfig, SmolLm2};
+pub use mistral::{Mistral, MistralFamily};
 pub use pretrained::Pretrained;
+pub use qwen::{Qwen2, Qwen2Family, Qwen3, Qwen3Family};
 pub use resnet::{ResNet, ResNet18, ResNet50, ResNetConfig};
-pub use sampling::Sampling;
 pub use source::Source;
 #[cfg(feature = "text")]
 pub use text::{ChatOptions, Message, Padded, TextStream, Tokenizer};
 
+use crate::nn::Cached;
 use crate::{Cpu, Device, Result, Tensor, dim};
 
 dim!(
@@ -52,10 +54,18 @@ dim!(
     pub Batch,
     /// The number of tokens in each text.
     pub Seq,
+    /// The width of one head of attention.
+    pub HeadWidth,
 );
 
 /// The numbers of the tokens of some texts.
 pub type Tokens<D = Cpu> = Tensor<(Batch, Seq), i64, D>;
+
+/// Which tokens are real, and not padding.
+pub type Mask<D = Cpu> = Tensor<(Batch, Seq), bool, D>;
+
+/// For each head and token, the weight that attention gives to each token that it can see.
+pub type AttentionWeights<Heads, E = f32, D = Cpu> = Tensor<(Batch, Heads, Seq, Cached), E, D>;
 
 /// A vector for each token.
 pub type PerToken<Width, E = f32, D = Cpu> = Tensor<(Batch, Seq, Width), E, D>;

@@ -1,6 +1,6 @@
 //! What the transformers share: heads, positions, the limit on their number, and the last layer.
 
-use super::{Batch, ConfigFile, PerToken, Seq};
+use super::{AttentionWeights, Batch, ConfigFile, DecoderOnly, Mask, PerToken, Positions, Seq};
 use crate::Result;
 use crate::prelude::*;
 
@@ -75,4 +75,24 @@ pub fn head<Vocab: Dim, Width: Dim, E: Float, D: Device>(
         head.weight = table.weight.tie();
     }
     Ok(head)
+}
+
+/// The attention weights of each of a model's blocks, which `weigh` finds from its number and input.
+pub fn attention_weights<M: DecoderOnly<E, D>, Heads: Dim, E: Float, D: Device>(
+    model: &M,
+    embeddings: &PerToken<M::Width, E, D>,
+    mask: Option<&Mask<D>>,
+    weigh: impl Fn(
+        usize,
+        &PerToken<M::Width, E, D>,
+        &Positions<D>,
+    ) -> Result<AttentionWeights<Heads, E, D>>,
+) -> Result<Vec<AttentionWeights<Heads, E, D>>> {
+    let ((batch, seq, _), mut inputs) =
+        (embeddings.shape(), model.try_hidden_states(embeddings, mask)?);
+    inputs.pop();
+    model.cache().extend((batch, seq), mask, model.context(), |cache| {
+        let positions = cache.try_positions(embeddings.device(), (batch, seq))?;
+        inputs.iter().enumerate().map(|(number, x)| weigh(number, x, &positions)).collect()
+    })
 }

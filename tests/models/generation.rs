@@ -32,6 +32,9 @@ fn draws_have_the_stated_probabilities<D: Device>(dev: &D) {
         (plain.top_k(2), [0., 4., 0., 3.]),
         (plain.top_p(0.75), [0., 4., 2., 3.]),
         (plain.top_k(3).top_p(0.75), [0., 4., 0., 3.]),
+        (plain.min_p(0.45), [0., 4., 2., 3.]),
+        (plain.temperature(0.5).top_k(3).min_p(0.45), [0., 16., 0., 9.]),
+        (plain.min_p(1.0), [0., 1., 0., 0.]),
         (plain.top_p(1e-300), [0., 1., 0., 0.]),
         (plain.temperature(2e-38), [0., 1., 0., 0.]),
     ] {

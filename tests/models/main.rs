@@ -1,7 +1,9 @@
 //! The pretrained families: tiny checkpoints against PyTorch, real ones, the hub and the examples.
 
+mod batches;
 #[path = "../common/mod.rs"]
 mod common;
+mod decoders;
 mod examples;
 mod generation;
 mod gguf;

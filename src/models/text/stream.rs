@@ -2,6 +2,7 @@
 
 use super::tokenizer::Tokenizer;
 use crate::Result;
+use crate::models::Detokenizer;
 
 /// Turns tokens into text one at a time, and holds back a character until all of its bytes have come.
 ///
@@ -70,5 +71,15 @@ impl TextStream {
             // In SentencePiece, one stray byte spoils all of the bytes before it too.
             None => self.tokenizer.decode(&self.tokens[self.pending..]),
         }
+    }
+}
+
+impl Detokenizer for TextStream {
+    fn push(&mut self, token: i64) -> Result<String> {
+        Self::push(self, token)
+    }
+
+    fn finish(&mut self) -> Result<String> {
+        self.rest()
     }
 }

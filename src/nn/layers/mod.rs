@@ -20,7 +20,7 @@ mod rotary;
 mod transformer;
 mod volume;
 
-pub use cache::{CacheSizes, KvCacheOf};
+pub use cache::{CacheSizes, HoldsKeys, KvCacheOf};
 pub use initializer::{Fan, Gain, Init, initialize, initialize_with};
 pub use prelude::*;
 pub use recurrent::{

@@ -87,20 +87,55 @@ impl Rotary {
         start: usize,
         (tokens, width): (Seq, Width),
     ) -> Result<RotaryTable<Seq, Width, E, D>> {
-        let (sizes, [cos, sin]) = self.factors(start, tokens.size(), width.size())?;
+        let positions = (0..tokens.size()).map(|token| start as f64 + token as f64);
+        self.angles(dev, &[tokens.size()], positions, width)
+    }
+
+    /// [`table`](Self::table) with a position for each token of each row, as in a padded batch. It
+    /// turns tensors of `(batch, heads, tokens, width)`.
+    ///
+    /// ```
+    /// # use tensure::prelude::*;
+    /// let (dev, rotary) = (Cpu::default(), Rotary::default());
+    /// let x: Tensor<Rank4<2, 1, 2, 8>> = dev.ones();
+    /// let turned = rotary.table_at(&dev, &dev.tensor([[0, 1], [5, 6]]), Const::<8>).forward(&x);
+    /// assert_eq!(turned.array()[1], rotary.forward_at(&x, 5).array()[1]);
+    /// ```
+    #[operation("Rotary", opaque)]
+    pub fn try_table_at<B: Dim, Seq: Dim, Width: Dim, E: Float, D: Device>(
+        &self,
+        dev: &D,
+        positions: &Tensor<(B, Seq), i64, Cpu>,
+        width: Width,
+    ) -> Result<RotaryTable<Seq, Width, E, D>> {
+        let ((batch, tokens), positions) = (positions.shape(), positions.try_to_vec()?);
+        let positions = positions.into_iter().map(|position| position as f64);
+        self.angles(dev, &[batch.size(), 1, tokens.size()], positions, width)
+    }
+
+    /// The table for positions that fill the `leading` sizes. In it the width becomes two axes.
+    fn angles<Seq: Dim, Width: Dim, E: Float, D: Device>(
+        &self,
+        dev: &D,
+        leading: &[usize],
+        mut positions: impl ExactSizeIterator<Item = f64>,
+        width: Width,
+    ) -> Result<RotaryTable<Seq, Width, E, D>> {
+        let ([cos, sin], half) = (self.factors(&mut positions, width.size())?, width.size() / 2);
+        let pairs = if self.interleaved { [half, 2] } else { [2, half] };
+        let sizes = DynShape::new(&[leading, &pairs].concat());
         let (cos, sin) = (upload(dev, cos, sizes)?, upload(dev, sin, sizes)?);
         Ok(RotaryTable { cos, sin, interleaved: self.interleaved, shape: PhantomData })
     }
 
-    /// The factors of each feature and of its partner, and their sizes, in which the width has become
-    /// two axes. The angles are computed in `f64`, since in `f32` a position in the thousands has
-    /// lost three digits.
+    /// The factors of each feature and of its partner. The angles are computed in `f64`, since in
+    /// `f32` a position in the thousands has lost three digits.
     fn factors(
         &self,
-        start: usize,
-        tokens: usize,
+        positions: &mut dyn ExactSizeIterator<Item = f64>,
         width: usize,
-    ) -> Result<(DynShape, [Vec<f64>; 2])> {
+    ) -> Result<[Vec<f64>; 2]> {
+        let tokens = positions.len();
         ensure!(self.base > 0.0, Argument, "the base must be above 0, not {}", self.base);
         ensure!(self.stretch > 0.0, Argument, "the stretch must be above 0, not {}", self.stretch);
         let fades = self.fade.is_none_or(|(slow, fast)| slow < fast);
@@ -115,17 +150,20 @@ impl Rotary {
             .map(|pair| self.base.powf(-2.0 * pair as f64 / width as f64))
             .map(|speed| self.stretch_speed(speed))
             .collect();
-        for (token, pair) in
-            (0..tokens).flat_map(|token| (0..width / 2).map(move |pair| (token, pair)))
-        {
-            let (sin, cos) = ((start as f64 + token as f64) * speeds[pair]).sin_cos();
-            let [first, second] =
-                if self.interleaved { [2 * pair, 2 * pair + 1] } else { [pair, pair + width / 2] }
-                    .map(|i| token * width + i);
-            (cosines[first], cosines[second], sines[first], sines[second]) = (cos, cos, -sin, sin);
+        for (token, position) in positions.enumerate() {
+            for (pair, speed) in speeds.iter().enumerate() {
+                let (sin, cos) = (position * speed).sin_cos();
+                let [first, second] = if self.interleaved {
+                    [2 * pair, 2 * pair + 1]
+                } else {
+                    [pair, pair + width / 2]
+                }
+                .map(|i| token * width + i);
+                (cosines[first], cosines[second], sines[first], sines[second]) =
+                    (cos, cos, -sin, sin);
+            }
         }
-        let pairs = if self.interleaved { [tokens, width / 2, 2] } else { [tokens, 2, width / 2] };
-        Ok((pairs.into(), [cosines, sines]))
+        Ok([cosines, sines])
     }
 }
 
@@ -175,13 +213,25 @@ pub struct RotaryTable<Seq: Dim, Width: Dim, E: Float = f32, D: Device = Cpu> {
 impl<Seq: Dim, Width: Dim, E: Float, D: Device> RotaryTable<Seq, Width, E, D> {
     fn rotate(&self, x: &Erased<E, D>) -> Result<Erased<E, D>> {
         let (shape, table) = (x.shape(), self.cos.sizes());
-        let (tokens, width) = (table[0], table[1] * table[2]);
+        let &[ref rows @ .., tokens, outer, inner] = table else {
+            unreachable!("it has three axes")
+        };
+        let width = outer * inner;
         let fits = shape.ends_with(&[tokens, width]);
         ensure!(fits, Shape, "the angles are for (.., {tokens}, {width}), not shape {shape}");
-        let pairs = x.try_unflatten(-1, (table[1], table[2]))?;
+        let pairs = x.try_unflatten(-1, (outer, inner))?;
+        let [mut cos, mut sin] = [self.cos.clone(), self.sin.clone()];
+        if let [batch, _] = *rows {
+            ensure!(
+                shape.len() == 4 && shape[0] == batch,
+                Shape,
+                "the angles are for ({batch}, heads, {tokens}, {width}), not shape {shape}"
+            );
+            [cos, sin] = [cos.try_expand(&pairs)?, sin.try_expand(&pairs)?];
+        }
         let partners = pairs.try_flip(if self.interleaved { -1 } else { -2 })?;
-        let mut rotated = pairs.try_mul(&self.cos)?;
-        rotated.try_add_assign(partners.try_mul(&self.sin)?)?;
+        let mut rotated = pairs.try_mul(&cos)?;
+        rotated.try_add_assign(partners.try_mul(&sin)?)?;
         rotated.try_reshape_like(shape)
     }
 }

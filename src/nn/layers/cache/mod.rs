@@ -85,17 +85,18 @@ impl<B: Dim, Heads: Dim, Width: Dim> CacheSizes for (B, Heads, Width) {
     type Width = Width;
 }
 
+/// The sizes of a cache that takes keys of `(B, Heads, tokens, Key)`, and values of width `Value`.
 #[diagnostic::on_unimplemented(
     message = "the cache's batch, heads and width are `{Self}`, but the keys' are `({B}, {Heads}, {Key})` and the values' width is `{Value}`",
     label = "the sizes differ"
 )]
-pub trait Holds<B, Heads, Key, Value> {}
+pub trait HoldsKeys<B, Heads, Key, Value = Key>: CacheSizes {}
 
 #[diagnostic::do_not_recommend]
-impl<B, Heads, Key, Value> Holds<B, Heads, Key, Value> for DynShape {}
+impl<B, Heads, Key, Value> HoldsKeys<B, Heads, Key, Value> for DynShape {}
 
 #[diagnostic::do_not_recommend]
-impl<B, Heads, Width> Holds<B, Heads, Width, Width> for (B, Heads, Width) {}
+impl<B: Dim, Heads: Dim, Width: Dim> HoldsKeys<B, Heads, Width> for (B, Heads, Width) {}
 
 enum Store<E, D> {
     Own(Held<E, D>),
@@ -193,7 +194,7 @@ impl<E: Float, D: Device, Sizes: CacheSizes> KvCache<E, D, Sizes> {
         values: &Tensor<(B, Heads, New, Value), E, D>,
     ) -> Result<(Tensor<(B, Heads, Cached, Key), E, D>, Tensor<(B, Heads, Cached, Value), E, D>)>
     where
-        Sizes: Holds<B, Heads, Key, Value>,
+        Sizes: HoldsKeys<B, Heads, Key, Value>,
     {
         self.push([keys.try_realize()?, values.try_realize()?])?;
         let [all_keys, all_values] = self.contents()?;
@@ -220,7 +221,7 @@ impl<E: Float, D: Device, Sizes: CacheSizes> KvCache<E, D, Sizes> {
         settings: Attention<(B, Heads, New, Cached), E, D>,
     ) -> Result<Tensor<(B, Heads, New, Value), E, D>>
     where
-        Sizes: Holds<B, KeyHeads, Key, Value>,
+        Sizes: HoldsKeys<B, KeyHeads, Key, Value>,
     {
         let before = self.len;
         self.push([keys.try_realize()?, values.try_realize()?])?;
@@ -256,7 +257,7 @@ impl<E: Float, D: Device, Sizes: CacheSizes> KvCache<E, D, Sizes> {
         settings: Attention<(B, Heads, New, Cached), E, D>,
     ) -> Result<Tensor<(B, Heads, New, Value), E, D>>
     where
-        Sizes: Holds<B, KeyHeads, Key, Value>,
+        Sizes: HoldsKeys<B, KeyHeads, Key, Value>,
     {
         if !dropout.is_active() {
             return self.try_attend(queries, keys, values, settings);

@@ -1,13 +1,18 @@
 //! GPT-2, a language model with learned positions.
 
+mod block;
+
 use std::fmt::Debug;
 
-use super::transformer::{
-    check_common_settings, head, head_width, join_heads, positions, split_heads,
+pub use self::block::{Block, Mlp, QkvWidth, SelfAttention};
+use super::transformer::{attention_weights, head};
+use super::{
+    AnySize, AttentionWeights, Batch, BlockSettings, ConfigFile, DecoderOnly, GenerationConfig,
+    HeadWidth, LanguageCache, LanguageModel, Mask, PerToken, Pretrained, Source, Tokens,
 };
-use super::{AnySize, ConfigFile, LanguageCache, LanguageModel, PerToken, Pretrained, Seq, Tokens};
+use crate::nn::HoldsKeys;
 use crate::prelude::*;
-use crate::{Result, operation, try_fused};
+use crate::{Result, operation};
 
 /// The sizes of a [`Gpt2`]. A `Const` is checked against `config.json`, and a `usize` read from it.
 pub trait Gpt2Config: Clone + Debug + Send + Sync + 'static {
@@ -50,7 +55,7 @@ impl Gpt2Config for AnySize {
 /// `openai-community/gpt2`.
 pub type Gpt2Small<E = f32, D = Cpu> = Gpt2<Gpt2SmallConfig, E, D>;
 
-/// GPT-2. Its `forward` gives the logits of the token after each.
+/// GPT-2. Its `forward` gives the logits of the token after each, and [`DecoderOnly`] opens it.
 #[derive(Clone, Debug, Module)]
 #[non_exhaustive]
 pub struct Gpt2<C: Gpt2Config, E: Float = f32, D: Device = Cpu> {
@@ -58,7 +63,8 @@ pub struct Gpt2<C: Gpt2Config, E: Float = f32, D: Device = Cpu> {
     pub wte: EmbeddingOf<C::Vocab, C::Width, E, D>,
     /// The positions' vectors.
     pub wpe: EmbeddingOf<C::Context, C::Width, E, D>,
-    dropout: Dropout,
+    /// The dropout of the sum of the two.
+    pub dropout: Dropout,
     /// The blocks, from first to last.
     ///
     /// Checkpoints have them under `h`, with their matrices transposed. They are saved under another
@@ -68,48 +74,25 @@ pub struct Gpt2<C: Gpt2Config, E: Float = f32, D: Device = Cpu> {
     pub ln_f: LayerNormOf<C::Width, E, D>,
     /// The layer that scores tokens, which is usually tied to `wte`.
     pub lm_head: LinearOf<C::Width, C::Vocab, E, D>,
+    /// What the checkpoint says about generating.
+    pub generation: GenerationConfig,
 }
 
-/// Causal attention and a feed-forward layer, each after a norm.
-#[derive(Clone, Debug, Module)]
-pub struct Block<C: Gpt2Config, E: Float = f32, D: Device = Cpu> {
-    ln_1: LayerNormOf<C::Width, E, D>,
-    /// Queries, keys and values, side by side.
-    #[module(rename = "attn.c_attn")]
-    qkv_proj: LinearOf<C::Width, usize, E, D>,
-    #[module(rename = "attn.c_proj")]
-    out_proj: LinearOf<C::Width, C::Width, E, D>,
-    ln_2: LayerNormOf<C::Width, E, D>,
-    #[module(rename = "mlp.c_fc")]
-    up: LinearOf<C::Width, C::Hidden, E, D>,
-    #[module(rename = "mlp.c_proj")]
-    down: LinearOf<C::Hidden, C::Width, E, D>,
-    dropout: Dropout,
-    activation: Activation,
-    /// The heads, and the width of each.
-    #[module(skip)]
-    heads: (C::Heads, usize),
-}
-
-impl<C: Gpt2Config, E: Float, D: Device> Block<C, E, D> {
-    fn run(
+impl<C: Gpt2Config, E: Float, D: Device> Gpt2<C, E, D> {
+    /// The attention weights of each block for these [embeddings](DecoderOnly::embeddings).
+    #[operation("Gpt2")]
+    pub fn try_attention_weights(
         &self,
-        x: &PerToken<C::Width, E, D>,
-        cache: &mut KvCache<E, D>,
-    ) -> Result<PerToken<C::Width, E, D>> {
-        let ((heads, each), (_, _, width)) = (self.heads, x.shape());
-        let projected = self.qkv_proj.try_forward(&self.ln_1.try_forward(x)?)?;
-        let [queries, keys, values] = projected
-            .try_chunk_as(x.axis(width), Const::<3>, x)?
-            .map(|part| split_heads(&part, heads, each));
-        let settings = Attention::new().axes(heads, Seq).causal();
-        let attended = cache.try_attend(&queries?, &keys?, &values?, settings)?;
-        let attended = join_heads(&attended, width)?;
-        let x = self.dropout.try_forward(&self.out_proj.try_forward(&attended)?)?.try_add(x)?;
-
-        let hidden =
-            self.activation.try_forward(&self.up.try_forward(&self.ln_2.try_forward(&x)?)?)?;
-        self.dropout.try_forward(&self.down.try_forward(&hidden)?)?.try_add(x)
+        embeddings: &PerToken<C::Width, E, D>,
+        mask: Option<&Mask<D>>,
+    ) -> Result<Vec<AttentionWeights<C::Heads, E, D>>> {
+        attention_weights(self, embeddings, mask, |number, x, positions| {
+            let Block { ln_1, attn, .. } = &self.layers[number];
+            let [queries, keys, _] = attn.try_project(&ln_1.try_forward(x)?)?;
+            let settings = positions.try_attention(queries.shape().1, None)?;
+            let keys: Tensor<(Batch, C::Heads, Cached, HeadWidth), E, D> = keys.try_realize()?;
+            queries.try_attention_weights(&keys, settings)
+        })
     }
 }
 
@@ -143,10 +126,38 @@ impl<C: Gpt2Config, E: Float, D: Device> LanguageModel<E, D> for Gpt2<C, E, D> {
         tokens: &Tokens<D>,
         cache: &mut LanguageCache<E, D>,
     ) -> Result<PerToken<C::Width, E, D>> {
-        let places = positions(&self.wpe, tokens.device(), cache.len(), tokens.shape().1)?;
-        let mut x = self.dropout.try_forward(&self.wte.try_forward(tokens)?.try_add(places)?)?;
+        self.run_blocks(&self.try_embeddings(tokens)?, cache, &mut |_| ())
+    }
+
+    fn takes_padding(&self) -> bool {
+        true
+    }
+
+    fn end_tokens(&self) -> Result<Vec<i64>> {
+        self.generation.end_tokens()
+    }
+}
+
+impl<C: Gpt2Config, E: Float, D: Device> DecoderOnly<E, D> for Gpt2<C, E, D> {
+    type KeyHeads = C::Heads;
+
+    fn token_table(&self) -> &EmbeddingOf<C::Vocab, C::Width, E, D> {
+        &self.wte
+    }
+
+    fn run_blocks<Sizes: HoldsKeys<Batch, C::Heads, HeadWidth>>(
+        &self,
+        embeddings: &PerToken<C::Width, E, D>,
+        cache: &mut LanguageCache<E, D, Sizes>,
+        inspect: &mut dyn FnMut(&PerToken<C::Width, E, D>),
+    ) -> Result<PerToken<C::Width, E, D>> {
+        let (batch, seq, _) = embeddings.shape();
+        let positions = cache.try_positions(embeddings.device(), (batch, seq))?;
+        let places = self.wpe.try_forward(&positions.try_numbers()?)?;
+        let mut x = self.dropout.try_forward(&embeddings.try_add(places)?)?;
         for (number, block) in self.layers.iter().enumerate() {
-            x = try_fused(|| block.run(&x, cache.layer(number)))?;
+            inspect(&x);
+            x = block.try_forward(&x, &positions, cache.layer(number))?;
         }
         self.ln_f.try_forward(&x)
     }
@@ -154,39 +165,52 @@ impl<C: Gpt2Config, E: Float, D: Device> LanguageModel<E, D> for Gpt2<C, E, D> {
 
 impl<C: Gpt2Config, E: Float, D: Device> Pretrained<D> for Gpt2<C, E, D> {
     fn from_config(dev: &D, config: &ConfigFile) -> Result<Self> {
-        config.expect("model_type", "gpt2")?;
-        check_common_settings(config, true)?;
+        let mut config = (config.family(&["gpt2"])?)
+            .with_key("intermediate_size", "n_inner")
+            .with_key("layer_norm_eps", "layer_norm_epsilon")
+            .with_key("hidden_act", "activation_function")
+            .with_key("hidden_dropout_prob", "resid_pdrop")
+            .with_key("attention_probs_dropout_prob", "attn_pdrop")
+            .with_default("hidden_act", "gelu_new")
+            .with_default("resid_pdrop", 0.1)
+            .with_default("attn_pdrop", 0.1);
+        config.expect("is_causal", true)?;
         config.expect("scale_attn_weights", true)?;
         config.expect("scale_attn_by_inverse_layer_idx", false)?;
         // transformers also takes the other families' names for these sizes, and prefers them.
-        let key =
-            |own, common| if matches!(config.number(common), Ok(None)) { own } else { common };
-        let width: C::Width = config.size(key("n_embd", "hidden_size"))?;
-        let heads: C::Heads = config.size(key("n_head", "num_attention_heads"))?;
-        let context = config.size(key("n_positions", "max_position_embeddings"))?;
-        let hidden = config.size_or("n_inner", 4 * width.size())?;
-        let heads = (heads, head_width(width, heads)?);
-        let eps = config.number("layer_norm_epsilon")?.unwrap_or(1e-5);
-        let norm = || LayerNormOf::try_with_sizes(dev, width).map(|norm| norm.eps(eps));
-        let dropout = |key| Dropout::try_new(config.number(key)?.unwrap_or(0.1));
+        for (common, own) in [
+            ("hidden_size", "n_embd"),
+            ("num_attention_heads", "n_head"),
+            ("num_hidden_layers", "n_layer"),
+            ("max_position_embeddings", "n_positions"),
+        ] {
+            if !config.contains(common) {
+                config = config.with_key(common, own);
+            }
+        }
+        let settings = BlockSettings::<C::Width, C::Hidden, C::Heads>::read(&config)?;
+        let (width, context) = (settings.width, config.size("max_position_embeddings")?);
+        config.expect("head_dim", width.size() as f64 / settings.heads.size() as f64)?;
 
         let wte = EmbeddingOf::try_with_sizes(dev, config.size("vocab_size")?, width)?;
         let wpe = EmbeddingOf::try_with_sizes(dev, context, width)?;
-        let layers = config.layers::<C::Layers, _>(key("n_layer", "num_hidden_layers"), || {
-            Ok(Block {
-                ln_1: norm()?,
-                qkv_proj: LinearOf::try_with_sizes(dev, width, 3 * width.size())?,
-                out_proj: LinearOf::try_with_sizes(dev, width, width)?,
-                ln_2: norm()?,
-                up: LinearOf::try_with_sizes(dev, width, hidden)?,
-                down: LinearOf::try_with_sizes(dev, hidden, width)?,
-                dropout: dropout("resid_pdrop")?,
-                activation: config.activation("activation_function", "gelu_new")?,
-                heads,
-            })
-        })?;
+        let layers =
+            config.layers::<C::Layers, _>("num_hidden_layers", || Block::new(dev, &settings))?;
         let lm_head = head(dev, &wte, config.flag("tie_word_embeddings")?.unwrap_or(true))?;
-        Ok(Self { wte, wpe, dropout: dropout("embd_pdrop")?, layers, ln_f: norm()?, lm_head })
+        Ok(Self {
+            wte,
+            wpe,
+            dropout: config.dropout("embd_pdrop", 0.1)?,
+            layers,
+            ln_f: settings.layer_norm(dev)?,
+            lm_head,
+            generation: GenerationConfig::from_config(&config),
+        })
+    }
+
+    fn read_other_files(&mut self, source: &Source) -> Result<()> {
+        self.generation.read(source);
+        Ok(())
     }
 
     fn adapt(&self, weights: &mut StateDict) -> Result<()> {

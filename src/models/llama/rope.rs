@@ -1,7 +1,7 @@
 //! The settings of rotary positions in a `config.json`, read as transformers reads them.
 
-use super::ConfigFile;
 use crate::Result;
+use crate::models::ConfigFile;
 use crate::nn::Rotary;
 
 /// The rotary positions, and the context that they give a model that was made for `trained` tokens.
