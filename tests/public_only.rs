@@ -54,15 +54,22 @@ mod optim {
 mod models {
     mod bert;
     mod block;
+    mod classifier;
     mod config;
+    mod distilbert;
     mod gpt2;
+    mod layers;
     mod llama;
     mod mistral;
     mod pretrained;
     mod qwen;
     mod resnet;
+    mod roberta;
+    mod t5;
     mod text;
     mod transformer;
+    mod vit;
+    mod whisper;
 
     pub use tensure::models::*;
 

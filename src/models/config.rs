@@ -16,7 +16,8 @@ const MAX_LAYERS: usize = 4096;
 const MAX_LABELS: usize = 1 << 24;
 
 /// The settings in a `config.json`, or in [another JSON file](super::Source::settings) of a
-/// checkpoint. A key can be a dotted path, and `null` counts as absent.
+/// checkpoint. A key can be a dotted path, in which a number is a place in a list. `null` counts as
+/// absent.
 ///
 /// The default has no settings, so a model that is built from it takes its sizes from its type.
 ///
@@ -111,7 +112,10 @@ impl ConfigFile {
 
     fn find(&self, key: &str) -> Option<&Value> {
         let own = self.own_key(key);
-        let found = own.split('.').try_fold(&self.json, |json, name| json.get(name));
+        let found = own.split('.').try_fold(&self.json, |json, name| match json {
+            Value::Array(list) => list.get(name.parse::<usize>().ok()?),
+            other => other.get(name),
+        });
         let default = || self.defaults.iter().find(|(name, _)| name == key || name == own);
         found.filter(|value| !value.is_null()).or_else(|| default().map(|(_, value)| value))
     }
@@ -270,17 +274,18 @@ impl ConfigFile {
         Dropout::try_new(self.read(key, "a probability", probability)?.unwrap_or(default))
     }
 
-    /// The name of each class, from `id2label`. Without that there are `num_labels` of them, or two,
-    /// named `LABEL_0` and so on.
+    /// The number of classes, which is checked as a [size](Self::size) is, and their names from
+    /// `id2label`. Without that there are `num_labels` of them, or two, named `LABEL_0` and so on.
     ///
     /// ```
     /// let config = tensure::models::ConfigFile::parse(r#"{"id2label": {"1": "dog", "0": "cat"}}"#)?;
-    /// assert_eq!(config.labels()?, ["cat", "dog"]);
+    /// assert_eq!(config.labels()?, (2, vec!["cat".into(), "dog".into()]));
     /// # Ok::<(), tensure::Error>(())
     /// ```
-    pub fn labels(&self) -> Result<Vec<String>> {
+    pub fn labels<Classes: Dim>(&self) -> Result<(Classes, Vec<String>)> {
         let (file, named) = (self.name(), self.keys("id2label")?.len());
-        let count: usize = self.size_or("num_labels", if named == 0 { 2 } else { named })?;
+        let classes: Classes = self.size_or("num_labels", if named == 0 { 2 } else { named })?;
+        let count = classes.size();
         ensure!(
             count <= MAX_LABELS,
             Format,
@@ -288,13 +293,13 @@ impl ConfigFile {
         );
         // As in transformers, a count that disagrees with the names replaces them.
         if count != named {
-            return Ok((0..count).map(|class| format!("LABEL_{class}")).collect());
+            return Ok((classes, (0..count).map(|class| format!("LABEL_{class}")).collect()));
         }
         let label = |class| {
             let name = self.text(&format!("id2label.{class}"))?.map(String::from);
             name.ok_or_else(|| error!(Format, "`id2label` in {file} has no name for class {class}"))
         };
-        (0..count).map(label).collect()
+        Ok((classes, (0..count).map(label).collect::<Result<_>>()?))
     }
 }
 

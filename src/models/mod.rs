@@ -1,4 +1,4 @@
-//! Pretrained models: ResNet, BERT, GPT-2 and Llama, with their shapes in their types.
+//! Pretrained models for texts, images and speech, with their shapes in their types.
 //!
 //! A family is generic over a configuration of sizes, an element type and a device, and has an alias
 //! for each of its well-known checkpoints. [`Pretrained`] loads one from the Hugging Face Hub or from
@@ -17,23 +17,32 @@
 
 pub mod bert;
 mod block;
+mod classifier;
 mod config;
+pub mod distilbert;
 pub mod gpt2;
 mod hub;
 mod language;
+pub mod layers;
 pub mod llama;
 mod mistral;
 mod pretrained;
 mod qwen;
 pub mod resnet;
+pub mod roberta;
 mod source;
+pub mod t5;
 #[cfg(feature = "text")]
 mod text;
 mod transformer;
+pub mod vit;
+pub mod whisper;
 
 pub use bert::{Bert, BertConfig, MiniLm};
 pub use block::BlockSettings;
+pub use classifier::{TextClassifier, TextEncoder, TextHead, TokenClassifier, TokenHead};
 pub use config::ConfigFile;
+pub use distilbert::{DistilBert, DistilBertBase};
 pub use gpt2::{Gpt2, Gpt2Config, Gpt2Small};
 pub use hub::Hub;
 pub use language::*;
@@ -42,9 +51,13 @@ pub use mistral::{Mistral, MistralFamily};
 pub use pretrained::Pretrained;
 pub use qwen::{Qwen2, Qwen2Family, Qwen3, Qwen3Family};
 pub use resnet::{ResNet, ResNet18, ResNet50, ResNetConfig};
+pub use roberta::{Roberta, RobertaBase};
 pub use source::Source;
+pub use t5::{FlanT5Small, T5, T5Config, T5Small};
 #[cfg(feature = "text")]
 pub use text::{ChatOptions, Message, Padded, TextStream, Tokenizer};
+pub use vit::{Vit, VitBase, VitConfig};
+pub use whisper::{Whisper, WhisperConfig, WhisperTiny};
 
 use crate::nn::Cached;
 use crate::{Cpu, Device, Result, Tensor, dim};
@@ -70,7 +83,7 @@ pub type AttentionWeights<Heads, E = f32, D = Cpu> = Tensor<(Batch, Heads, Seq, 
 /// A vector for each token.
 pub type PerToken<Width, E = f32, D = Cpu> = Tensor<(Batch, Seq, Width), E, D>;
 
-/// The configuration of a BERT, GPT-2 or Llama that takes all of its sizes from `config.json`.
+/// The configuration that takes all sizes from `config.json`, for any family but ResNet.
 #[derive(Clone, Copy, Debug)]
 pub struct AnySize;
 
@@ -91,3 +104,4 @@ macro_rules! in_f32 {
 }
 
 in_f32!(Bert BertConfig, Gpt2 Gpt2Config, Llama LlamaConfig, ResNet ResNetConfig);
+in_f32!(DistilBert BertConfig, Roberta BertConfig, T5 T5Config, Vit VitConfig, Whisper WhisperConfig);

@@ -1,47 +1,8 @@
-//! What the transformers share: heads, positions, the limit on their number, and the last layer.
+//! What the transformers share: positions, the limit on their number, and the last layer.
 
-use super::{AttentionWeights, Batch, ConfigFile, DecoderOnly, Mask, PerToken, Positions, Seq};
+use super::{AttentionWeights, DecoderOnly, Mask, PerToken, Positions, Seq};
 use crate::Result;
 use crate::prelude::*;
-
-/// Refuses the settings that transformers takes for any family, and that none of ours implements.
-pub fn check_common_settings(config: &ConfigFile, is_causal: bool) -> Result<()> {
-    config.expect("is_causal", is_causal)?;
-    for key in ["per_layer_config", "quantization_config", "pruned_heads"] {
-        ensure!(
-            config.keys(key)?.is_empty(),
-            Argument,
-            "config.json has `{key}`, which is not supported"
-        );
-    }
-    Ok(())
-}
-
-/// The share of `width` that each head gets.
-pub fn head_width(width: impl Dim, heads: impl Dim) -> Result<usize> {
-    let (width, heads) = (width.size(), heads.size());
-    let divides = width.checked_rem(heads) == Some(0);
-    ensure!(divides, Shape, "a width of {width} does not split into {heads} heads");
-    Ok(width / heads)
-}
-
-/// Queries, keys or values, head by head.
-type PerHead<Heads, E, D> = Tensor<(Batch, Heads, Seq, usize), E, D>;
-
-pub fn split_heads<Width: Dim, Heads: Dim, E: Float, D: Device>(
-    x: &PerToken<Width, E, D>,
-    heads: Heads,
-    each: usize,
-) -> Result<PerHead<Heads, E, D>> {
-    try_rearrange!("b t (h d) -> b h t d", x, h = heads, d = each)
-}
-
-pub fn join_heads<Heads: Dim, Width: Dim, E: Float, D: Device>(
-    heads: &PerHead<Heads, E, D>,
-    width: Width,
-) -> Result<PerToken<Width, E, D>> {
-    try_rearrange!("b h t d -> b t (h d)", heads, (h d) = width)
-}
 
 /// The rows of a table of positions for `seq` tokens from `start`.
 pub fn positions<Context: Dim, Width: Dim, E: Float, D: Device>(
@@ -59,6 +20,30 @@ pub fn check_context(tokens: usize, context: usize) -> Result<()> {
         tokens <= context,
         Shape,
         "{tokens} tokens do not fit the model's context of {context}"
+    );
+    Ok(())
+}
+
+/// Refuses an empty prompt, and one with a token that the model does not have.
+pub fn check_tokens(prompt: &[i64], vocab: usize) -> Result<()> {
+    ensure!(!prompt.is_empty(), Argument, "the prompt has no tokens");
+    if let Some(token) = prompt.iter().find(|token| !(0..vocab as i64).contains(token)) {
+        bail!(Index, "token {token} is outside the vocabulary of {vocab}");
+    }
+    Ok(())
+}
+
+/// [`check_tokens`], and that the context has room for `count` more.
+pub fn check_prompt(prompt: &[i64], count: usize, vocab: usize, context: usize) -> Result<()> {
+    check_tokens(prompt, vocab)?;
+    check_context(prompt.len(), context)?;
+    // The last token is never fed back.
+    let room = context - prompt.len() + 1;
+    ensure!(
+        count <= room,
+        Shape,
+        "after a prompt of {} tokens, the model's context of {context} allows {room} more, not {count}",
+        prompt.len()
     );
     Ok(())
 }

@@ -1,19 +1,22 @@
 //! BERT, an encoder of texts.
 
+mod parts;
 mod pooling;
 
 use std::fmt::Debug;
 
+pub use parts::{Block, Embeddings};
+pub(super) use parts::{Settings, adapt_encoder, word_embeddings};
 pub use pooling::Pooling;
 
-use super::transformer::{
-    check_common_settings, check_context, head_width, join_heads, positions, split_heads,
-};
+use super::classifier::{TextEncoder, TextHead, head_dropout};
+use super::layers::each_state;
 use super::{AnySize, Batch, ConfigFile, PerToken, Pretrained, Seq, Source, Tokens};
 use crate::prelude::*;
 use crate::{Result, operation, try_fused};
 
-/// The sizes of a [`Bert`]. A `Const` is checked against `config.json`, and a `usize` read from it.
+/// The sizes of a [`Bert`], a [`Roberta`](super::Roberta) or a [`DistilBert`](super::DistilBert). A
+/// `Const` is checked against `config.json`, and a `usize` read from it.
 pub trait BertConfig: Clone + Debug + Send + Sync + 'static {
     /// The number of different tokens: `vocab_size`.
     type Vocab: Dim;
@@ -57,7 +60,8 @@ pub type MiniLm<E = f32, D = Cpu> = Bert<MiniLmConfig, E, D>;
 /// True at real tokens, and false at padding.
 pub type Mask<D = Cpu> = Tensor<(Batch, Seq), bool, D>;
 
-/// BERT's encoder, with no pooler and no head. Its `forward` takes texts with no padding.
+/// BERT's encoder. Its `forward` takes texts with no padding. The pooler is part of a
+/// [`TextClassifier`](super::TextClassifier).
 #[derive(Clone, Debug, Module)]
 #[non_exhaustive]
 pub struct Bert<C: BertConfig, E: Float = f32, D: Device = Cpu> {
@@ -71,70 +75,6 @@ pub struct Bert<C: BertConfig, E: Float = f32, D: Device = Cpu> {
     pooling: Result<Pooling>,
 }
 
-/// The normalised sum of a token's, its position's and its segment's vectors.
-#[derive(Clone, Debug, Module)]
-#[non_exhaustive]
-pub struct Embeddings<C: BertConfig, E: Float = f32, D: Device = Cpu> {
-    /// The tokens' vectors.
-    pub word_embeddings: EmbeddingOf<C::Vocab, C::Width, E, D>,
-    position_embeddings: EmbeddingOf<C::Context, C::Width, E, D>,
-    token_type_embeddings: EmbeddingOf<usize, C::Width, E, D>,
-    #[module(rename = "LayerNorm")]
-    norm: LayerNormOf<C::Width, E, D>,
-    dropout: Dropout,
-}
-
-/// Attention and a feed-forward layer, each followed by a norm.
-#[derive(Clone, Debug, Module)]
-pub struct Block<C: BertConfig, E: Float = f32, D: Device = Cpu> {
-    #[module(rename = "attention.self.query")]
-    query: LinearOf<C::Width, C::Width, E, D>,
-    #[module(rename = "attention.self.key")]
-    key: LinearOf<C::Width, C::Width, E, D>,
-    #[module(rename = "attention.self.value")]
-    value: LinearOf<C::Width, C::Width, E, D>,
-    #[module(rename = "attention.output.dense")]
-    out_proj: LinearOf<C::Width, C::Width, E, D>,
-    #[module(rename = "attention.output.LayerNorm")]
-    attention_norm: LayerNormOf<C::Width, E, D>,
-    #[module(rename = "intermediate.dense")]
-    up: LinearOf<C::Width, C::Hidden, E, D>,
-    #[module(rename = "output.dense")]
-    down: LinearOf<C::Hidden, C::Width, E, D>,
-    #[module(rename = "output.LayerNorm")]
-    output_norm: LayerNormOf<C::Width, E, D>,
-    dropout: Dropout,
-    activation: Activation,
-    /// The heads, and the width of each.
-    #[module(skip)]
-    heads: (C::Heads, usize),
-}
-
-impl<C: BertConfig, E: Float, D: Device> Block<C, E, D> {
-    fn run(
-        &self,
-        x: &PerToken<C::Width, E, D>,
-        mask: Option<&Mask<D>>,
-    ) -> Result<PerToken<C::Width, E, D>> {
-        let ((heads, each), (_, _, width)) = (self.heads, x.shape());
-        let project = |layer: &LinearOf<C::Width, C::Width, E, D>| {
-            split_heads(&layer.try_forward(x)?, heads, each)
-        };
-        let (queries, keys, values) =
-            (project(&self.query)?, project(&self.key)?, project(&self.value)?);
-        let settings = mask.map_or_else(Attention::new, |mask| Attention::new().key_mask(mask));
-        let attended =
-            queries.try_scaled_dot_product_attention(&keys, &values, settings.axes(heads, Seq))?;
-        let attended = join_heads(&attended, width)?;
-        let x = self.dropout.try_forward(&self.out_proj.try_forward(&attended)?)?.try_add(x)?;
-        let x = self.attention_norm.try_forward(&x)?;
-
-        let hidden = self.activation.try_forward(&self.up.try_forward(&x)?)?;
-        let x = self.dropout.try_forward(&self.down.try_forward(&hidden)?)?.try_add(x)?;
-        self.output_norm.try_forward(&x)
-    }
-}
-
 impl<C: BertConfig, E: Float, D: Device> Bert<C, E, D> {
     /// The last state of each token. Padding goes at the ends of the texts, and `mask` hides it.
     /// `segments` tells the parts of a pair of texts apart, and is 0 if left out.
@@ -145,20 +85,22 @@ impl<C: BertConfig, E: Float, D: Device> Bert<C, E, D> {
         mask: Option<&Mask<D>>,
         segments: Option<&Tokens<D>>,
     ) -> Result<PerToken<C::Width, E, D>> {
-        let (tables, dev, seq) = (&self.embeddings, tokens.device(), tokens.shape().1);
-        check_context(seq.0, self.context())?;
-        let (words, kinds) =
-            (tables.word_embeddings.try_forward(tokens)?, &tables.token_type_embeddings);
-        let places = positions(&tables.position_embeddings, dev, 0, seq)?;
-        let sum = match segments {
-            Some(segments) => places.try_add(words)?.try_add(kinds.try_forward(segments)?)?,
-            None => {
-                let first = positions(kinds, dev, 0, Seq(1))?;
-                places.try_add(first.try_select(first.axis(Seq), 0)?)?.try_add(words)?
-            }
-        };
-        let first = tables.dropout.try_forward(&tables.norm.try_forward(&sum)?)?;
-        self.layers.iter().try_fold(first, |x, block| try_fused(|| block.run(&x, mask)))
+        let words = self.embeddings.word_embeddings.try_forward(tokens)?;
+        let first = self.embeddings.try_forward(&{ words }, None, segments)?;
+        self.layers.iter().try_fold(first, |x, block| try_fused(|| block.try_forward(&x, mask)))
+    }
+
+    /// The states before the first block and after each. It takes the words' vectors in place of
+    /// tokens, as `embeddings.word_embeddings` gives them.
+    #[operation("Bert")]
+    pub fn try_hidden_states(
+        &self,
+        words: &PerToken<C::Width, E, D>,
+        mask: Option<&Mask<D>>,
+        segments: Option<&Tokens<D>>,
+    ) -> Result<Vec<PerToken<C::Width, E, D>>> {
+        let first = self.embeddings.try_forward(words, None, segments)?;
+        each_state(first, &self.layers, |block, x| block.try_forward(x, mask))
     }
 
     /// A vector of length 1 for each text, pooled from its real tokens' states as the checkpoint's
@@ -199,43 +141,11 @@ impl<C: BertConfig, E: Float, D: Device> Forward<Tokens<D>> for Bert<C, E, D> {
 
 impl<C: BertConfig, E: Float, D: Device> Pretrained<D> for Bert<C, E, D> {
     fn from_config(dev: &D, config: &ConfigFile) -> Result<Self> {
-        config.expect("model_type", "bert")?;
-        config.expect("position_embedding_type", "absolute")?;
-        check_common_settings(config, false)?;
-        config.expect("is_decoder", false)?;
-        let (width, hidden) = (config.size("hidden_size")?, config.size("intermediate_size")?);
-        let (vocab, context) =
-            (config.size("vocab_size")?, config.size("max_position_embeddings")?);
-        let (heads, segments) =
-            (config.size("num_attention_heads")?, config.size_or("type_vocab_size", 2)?);
-        let heads = (heads, head_width(width, heads)?);
-        let eps = config.number("layer_norm_eps")?.unwrap_or(1e-12);
-        let dropout = Dropout::try_new(config.number("hidden_dropout_prob")?.unwrap_or(0.1))?;
-        let norm = || LayerNormOf::try_with_sizes(dev, width).map(|norm| norm.eps(eps));
-        let square = || LinearOf::try_with_sizes(dev, width, width);
-
-        let embeddings = Embeddings {
-            word_embeddings: EmbeddingOf::try_with_sizes(dev, vocab, width)?,
-            position_embeddings: EmbeddingOf::try_with_sizes(dev, context, width)?,
-            token_type_embeddings: EmbeddingOf::try_with_sizes(dev, segments, width)?,
-            norm: norm()?,
-            dropout: dropout.clone(),
-        };
-        let layers = config.layers::<C::Layers, _>("num_hidden_layers", || {
-            Ok(Block {
-                query: square()?,
-                key: square()?,
-                value: square()?,
-                out_proj: square()?,
-                attention_norm: norm()?,
-                up: LinearOf::try_with_sizes(dev, width, hidden)?,
-                down: LinearOf::try_with_sizes(dev, hidden, width)?,
-                output_norm: norm()?,
-                dropout: dropout.clone(),
-                activation: config.activation("hidden_act", "gelu")?,
-                heads,
-            })
-        })?;
+        let config = &config.family(&["bert"])?;
+        let block = Block::<C, E, D>::settings(config)?;
+        let embeddings = Embeddings::new(dev, config, &block)?;
+        let layers =
+            config.layers::<C::Layers, _>("num_hidden_layers", || Block::new(dev, &block))?;
         Ok(Self { embeddings, layers, pooling: Ok(Pooling::Mean) })
     }
 
@@ -245,12 +155,38 @@ impl<C: BertConfig, E: Float, D: Device> Pretrained<D> for Bert<C, E, D> {
     }
 
     fn adapt(&self, weights: &mut StateDict) -> Result<()> {
-        weights.rename(|name| {
-            let name = name.strip_prefix("bert.").unwrap_or(name);
-            name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
-        })?;
-        let unused = ["embeddings.position_ids", "pooler.", "cls.", "classifier.", "qa_outputs."];
-        weights.retain(|name| !unused.iter().any(|start| name.starts_with(start)));
-        Ok(())
+        adapt_encoder(weights, Self::NAME, &["pooler.", "cls."])
+    }
+}
+
+impl<C: BertConfig, E: Float, D: Device> TextEncoder for Bert<C, E, D> {
+    const NAME: &'static str = "bert";
+    type Width = C::Width;
+    type Element = E;
+    type Device = D;
+
+    fn width(&self) -> C::Width {
+        self.embeddings.norm.weight.shape().0
+    }
+
+    fn last_states(
+        &self,
+        tokens: &Tokens<D>,
+        mask: Option<&Mask<D>>,
+        segments: Option<&Tokens<D>>,
+    ) -> Result<PerToken<C::Width, E, D>> {
+        self.try_encode(tokens, mask, segments)
+    }
+
+    fn text_head<Classes: Dim>(
+        &self,
+        dev: &D,
+        config: &ConfigFile,
+        classes: Classes,
+    ) -> Result<TextHead<C::Width, Classes, E, D>> {
+        let mut head =
+            TextHead::try_new(dev, self.width(), classes, "bert.pooler.dense", "classifier")?;
+        head.dropout = head_dropout(config)?;
+        Ok(head)
     }
 }

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use super::{Decoder, LanguageCache, LanguageModel, NextLogits, check_context};
+use super::{Decoder, LanguageCache, LanguageModel, NextLogits};
 use crate::Result;
+use crate::models::transformer::check_prompt;
 use crate::models::{Batch, Mask, Seq, Tokens};
 use crate::prelude::*;
 
@@ -189,21 +190,4 @@ impl<M, E, D> fmt::Debug for CachedDecoder<'_, M, E, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "CachedDecoder(batch={})", self.batch())
     }
-}
-
-fn check_prompt(prompt: &[i64], count: usize, vocab: usize, context: usize) -> Result<()> {
-    ensure!(!prompt.is_empty(), Argument, "the prompt has no tokens");
-    if let Some(token) = prompt.iter().find(|token| !(0..vocab as i64).contains(token)) {
-        bail!(Index, "token {token} is outside the vocabulary of {vocab}");
-    }
-    check_context(prompt.len(), context)?;
-    // The last token is never fed back.
-    let room = context - prompt.len() + 1;
-    ensure!(
-        count <= room,
-        Shape,
-        "after a prompt of {} tokens, the model's context of {context} allows {room} more, not {count}",
-        prompt.len()
-    );
-    Ok(())
 }

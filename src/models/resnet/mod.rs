@@ -4,7 +4,7 @@ mod stage;
 
 use std::fmt::Debug;
 
-pub use stage::{Block, Stage};
+pub use stage::{Block, Maps, Stage, Unit};
 
 use super::{Batch, ConfigFile, Pretrained};
 use crate::prelude::*;
@@ -116,17 +116,18 @@ pub struct Body<C: ResNetConfig, E: Float = f32, D: Device = Cpu> {
     pub layer4: Stage<Out<C::Stage3>, Inner<C::Stage4>, Out<C::Stage4>, E, D>,
 }
 
-/// What comes before a [`ResNet`]'s stages.
+/// What comes before a [`ResNet`]'s stages. It quarters the height and the width.
 #[derive(Clone, Debug, Module)]
+#[non_exhaustive]
 pub struct Stem<E: Float = f32, D: Device = Cpu> {
-    conv1: Conv2d<3, 64, 7, 2, 3, E, D>,
-    bn1: BatchNorm<64, E, D>,
+    /// The convolution.
+    pub conv1: Conv2d<3, 64, 7, 2, 3, E, D>,
+    /// Its norm, after which come a ReLU and a max pool.
+    pub bn1: BatchNorm<64, E, D>,
 }
 
-impl<C: ResNetConfig, H: Dim, W: Dim, E: Float, D: Device> Forward<Images<H, W, E, D>>
-    for Body<C, E, D>
-{
-    type Output = Tensor<(Batch, Features<C>), E, D>;
+impl<H: Dim, W: Dim, E: Float, D: Device> Forward<Images<H, W, E, D>> for Stem<E, D> {
+    type Output = Maps<Const<64>, E, D>;
 
     #[operation("ResNet")]
     fn try_forward(&self, images: &Images<H, W, E, D>) -> Result<Self::Output> {
@@ -139,11 +140,43 @@ impl<C: ResNetConfig, H: Dim, W: Dim, E: Float, D: Device> Forward<Images<H, W, 
             (x) = columns.size()
         )?;
         try_fused(|| {
-            let x =
-                self.stem.bn1.try_forward(&self.stem.conv1.try_forward(&images)?)?.try_relu()?;
-            let x = MaxPool2d::<3, 2, 1>::new().try_forward(&{ x })?;
-            let x = self.layer2.run(&self.layer1.run(&{ x })?)?;
-            self.layer4.run(&self.layer3.run(&{ x })?)?.try_global_avg_pool2d()
+            let x = self.bn1.try_forward(&self.conv1.try_forward(&images)?)?.try_relu()?;
+            MaxPool2d::<3, 2, 1>::new().try_forward(&{ x })
+        })
+    }
+}
+
+impl<C: ResNetConfig, E: Float, D: Device> Body<C, E, D> {
+    /// What each of the four stages gives, as a detector or a segmenter needs.
+    #[operation("ResNet")]
+    pub fn try_feature_maps<H: Dim, W: Dim>(
+        &self,
+        images: &Images<H, W, E, D>,
+    ) -> Result<(
+        Maps<Out<C::Stage1>, E, D>,
+        Maps<Out<C::Stage2>, E, D>,
+        Maps<Out<C::Stage3>, E, D>,
+        Maps<Out<C::Stage4>, E, D>,
+    )> {
+        let first = self.layer1.try_forward(&self.stem.try_forward(images)?)?;
+        let second = self.layer2.try_forward(&first)?;
+        let third = self.layer3.try_forward(&second)?;
+        let fourth = self.layer4.try_forward(&third)?;
+        Ok((first, second, third, fourth))
+    }
+}
+
+impl<C: ResNetConfig, H: Dim, W: Dim, E: Float, D: Device> Forward<Images<H, W, E, D>>
+    for Body<C, E, D>
+{
+    type Output = Tensor<(Batch, Features<C>), E, D>;
+
+    #[operation("ResNet")]
+    fn try_forward(&self, images: &Images<H, W, E, D>) -> Result<Self::Output> {
+        try_fused(|| {
+            let x = self.stem.try_forward(images)?;
+            let x = self.layer2.try_forward(&self.layer1.try_forward(&{ x })?)?;
+            self.layer4.try_forward(&self.layer3.try_forward(&{ x })?)?.try_global_avg_pool2d()
         })
     }
 }

@@ -1,15 +1,24 @@
 //! ResNet's residual blocks, and a run of them.
 
-use crate::Result;
 use crate::models::Batch;
 use crate::nn::{Conversion, FromModule, Visitor};
 use crate::prelude::*;
+use crate::{Result, operation, try_fused};
 
-type Maps<Channels, E, D> = Tensor<(Batch, Channels, usize, usize), E, D>;
+/// Feature maps of any height and width.
+pub type Maps<Channels, E = f32, D = Cpu> = Tensor<(Batch, Channels, usize, usize), E, D>;
 
 /// A convolution and its norm.
-type Unit<In, Out, E, D> =
-    (Conv2dOf<In, Out, usize, Conv<usize, usize>, E, D>, BatchNormOf<Out, E, D>);
+#[derive(Clone, Debug, Module)]
+#[non_exhaustive]
+pub struct Unit<In: Dim, Out: Dim, E: Float = f32, D: Device = Cpu> {
+    /// The convolution.
+    #[module(rename = "0")]
+    pub conv: Conv2dOf<In, Out, usize, Conv<usize, usize>, E, D>,
+    /// The norm.
+    #[module(rename = "1")]
+    pub norm: BatchNormOf<Out, E, D>,
+}
 
 fn unit<In: ConstDim, Out: ConstDim, E: Float, D: Device>(
     dev: &D,
@@ -18,24 +27,30 @@ fn unit<In: ConstDim, Out: ConstDim, E: Float, D: Device>(
 ) -> Result<Unit<In, Out, E, D>> {
     let settings = Conv::new().stride(stride).padding(kernel / 2);
     let conv = Conv2dOf::try_with_sizes(dev, In::default(), Out::default(), kernel, settings)?;
-    Ok((conv.without_bias(), BatchNormOf::try_new(dev)?))
+    Ok(Unit { conv: conv.without_bias(), norm: BatchNormOf::try_new(dev)? })
 }
 
-fn apply<In: Dim, Out: Dim, E: Float, D: Device>(
-    (conv, norm): &Unit<In, Out, E, D>,
-    x: &Maps<In, E, D>,
-) -> Result<Maps<Out, E, D>> {
-    norm.try_forward(&conv.try_forward(x)?)
+impl<In: Dim, Out: Dim, E: Float, D: Device> Forward<Maps<In, E, D>> for Unit<In, Out, E, D> {
+    type Output = Maps<Out, E, D>;
+
+    #[operation("ResNet")]
+    fn try_forward(&self, x: &Maps<In, E, D>) -> Result<Self::Output> {
+        self.norm.try_forward(&self.conv.try_forward(x)?)
+    }
 }
 
 /// Two convolutions, or three in a bottleneck, whose result is added to their input.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Block<In: Dim, Inner: Dim, Out: Dim, E: Float = f32, D: Device = Cpu> {
-    first: Unit<In, Inner, E, D>,
-    middle: Option<Unit<Inner, Inner, E, D>>,
-    last: Unit<Inner, Out, E, D>,
+    /// The first convolution.
+    pub first: Unit<In, Inner, E, D>,
+    /// The 3×3 convolution of a bottleneck.
+    pub middle: Option<Unit<Inner, Inner, E, D>>,
+    /// The last.
+    pub last: Unit<Inner, Out, E, D>,
     /// Gives the input the result's shape, where they differ.
-    downsample: Option<Unit<In, Out, E, D>>,
+    pub downsample: Option<Unit<In, Out, E, D>>,
 }
 
 impl<In: ConstDim, Inner: ConstDim, Out: ConstDim, E: Float, D: Device>
@@ -55,18 +70,25 @@ impl<In: ConstDim, Inner: ConstDim, Out: ConstDim, E: Float, D: Device>
             downsample: reshapes.then(|| unit(dev, 1, stride)).transpose()?,
         })
     }
+}
 
-    fn run(&self, x: &Maps<In, E, D>) -> Result<Maps<Out, E, D>> {
-        let mut inner = apply(&self.first, x)?.try_relu()?;
+impl<In: Dim, Inner: Dim, Out: Dim, E: Float, D: Device> Forward<Maps<In, E, D>>
+    for Block<In, Inner, Out, E, D>
+{
+    type Output = Maps<Out, E, D>;
+
+    #[operation("ResNet")]
+    fn try_forward(&self, x: &Maps<In, E, D>) -> Result<Self::Output> {
+        let mut inner = self.first.try_forward(x)?.try_relu()?;
         if let Some(middle) = &self.middle {
-            inner = apply(middle, &inner)?.try_relu()?;
+            inner = middle.try_forward(&inner)?.try_relu()?;
         }
         let shortcut: Maps<Out, E, D> = match &self.downsample {
-            Some(downsample) => apply(downsample, x)?,
+            Some(downsample) => downsample.try_forward(x)?,
             // `In` and `Out` are then equal, which generic code cannot show the compiler.
             None => x.try_realize()?,
         };
-        apply(&self.last, &inner)?.try_add(shortcut)?.try_relu()
+        self.last.try_forward(&inner)?.try_add(shortcut)?.try_relu()
     }
 }
 
@@ -79,11 +101,11 @@ impl<In: Dim, Inner: Dim, Out: Dim, E: Float, D: Device> Module for Block<In, In
             visitor.child(format_args!("conv{number}"), conv);
             visitor.child(format_args!("bn{number}"), norm);
         };
-        visit(&self.first.0, &self.first.1);
-        if let Some((conv, norm)) = &self.middle {
+        visit(&self.first.conv, &self.first.norm);
+        if let Some(Unit { conv, norm }) = &self.middle {
             visit(conv, norm);
         }
-        visit(&self.last.0, &self.last.1);
+        visit(&self.last.conv, &self.last.norm);
         visitor.child("downsample", &self.downsample);
     }
 }
@@ -130,9 +152,18 @@ impl<In: ConstDim, Inner: ConstDim, Out: ConstDim, E: Float, D: Device>
             None => &mut self.first,
         }
     }
+}
 
-    pub(super) fn run(&self, x: &Maps<In, E, D>) -> Result<Maps<Out, E, D>> {
-        self.rest.iter().try_fold(self.first.run(x)?, |x, block| block.run(&x))
+impl<In: Dim, Inner: Dim, Out: Dim, E: Float, D: Device> Forward<Maps<In, E, D>>
+    for Stage<In, Inner, Out, E, D>
+{
+    type Output = Maps<Out, E, D>;
+
+    #[operation("ResNet")]
+    fn try_forward(&self, x: &Maps<In, E, D>) -> Result<Self::Output> {
+        try_fused(|| {
+            self.rest.iter().try_fold(self.first.try_forward(x)?, |x, block| block.try_forward(&x))
+        })
     }
 }
 

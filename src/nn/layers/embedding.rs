@@ -58,9 +58,12 @@ impl<Count: Dim, Width: Dim, E: Float, D: Device> EmbeddingOf<Count, Width, E, D
         let mut table = self.weight.try_tensor()?.detach().try_realize::<(usize, usize)>()?;
         let (count, width) = table.shape();
         ensure!(index < count, Index, "a table of {count} rows has no row {index} for padding");
-        let zeros = table.device().try_zeros_like((width,))?;
-        table.try_slice_assign(s![index, ..], &zeros)?;
-        self.weight.try_set(&table.try_realize_from(&self.weight.try_tensor()?)?)?;
+        // A table that waits to be loaded reads as zeros, and a write would give it memory.
+        if table.try_select(Axis::<0>, index)?.try_ne(0.0)?.try_to_vec()?.contains(&true) {
+            let zeros = table.device().try_zeros_like((width,))?;
+            table.try_slice_assign(s![index, ..], &zeros)?;
+            self.weight.try_set(&table.try_realize_from(&self.weight.try_tensor()?)?)?;
+        }
         Ok(Self { padding: Some(index), ..self })
     }
 }
