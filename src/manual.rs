@@ -31,7 +31,7 @@ pages!(Devices "../docs/devices.md");
 pages!(Science "../docs/science.md");
 
 #[cfg(feature = "models")]
-pages!(Models "../docs/models.md");
+pages!(Models "../docs/models.md" Porting "../docs/porting.md");
 
 #[cfg(feature = "quantized")]
 pages!(Precision "../docs/precision.md");

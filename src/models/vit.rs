@@ -55,6 +55,16 @@ impl VitConfig for AnySize {
 pub type VitBase<E = f32, D = Cpu> = Vit<VitBaseConfig, E, D>;
 
 /// ViT. Its `forward` takes images of the size that it was made for, and gives the logits of the classes.
+///
+/// Where both sizes are in the types, `cargo build` compares them:
+///
+/// ```compile_fail,E0080
+/// # use tensure::models::{Batch, VitBase};
+/// # use tensure::prelude::*;
+/// # let dev = Cpu::default();
+/// let model = VitBase::pretrained(&dev, "google/vit-base-patch16-224").unwrap();
+/// let _ = model.forward(&dev.zeros_like((Batch(1), Const::<3>, Const::<256>, Const::<256>)));
+/// ```
 #[derive(Clone, Debug, Module)]
 #[non_exhaustive]
 pub struct Vit<C: VitConfig, E: Float = f32, D: Device = Cpu> {
@@ -125,6 +135,7 @@ impl<C: VitConfig, H: Dim, W: Dim, E: Float, D: Device> Forward<Images<H, W, E, 
 
     #[operation("Vit")]
     fn try_forward(&self, images: &Images<H, W, E, D>) -> Result<Self::Output> {
+        const { check_sides(C::Side::STATIC, [H::STATIC, W::STATIC]) };
         let ((batch, _, rows, columns), side) = (images.shape(), self.side.size());
         let (rows, columns) = (rows.size(), columns.size());
         ensure!(
@@ -140,6 +151,12 @@ impl<C: VitConfig, H: Dim, W: Dim, E: Float, D: Device> Forward<Images<H, W, E, 
         let tokens = (class, patches).try_concat_as(Axis::<1>, (batch, seq, width))?;
         let places = self.position_embeddings.try_tensor()?.try_select(Axis::<0>, 0)?;
         self.dropout.try_forward(&tokens.try_add(places)?)
+    }
+}
+
+const fn check_sides(side: Option<usize>, images: [Option<usize>; 2]) {
+    if let (Some(side), [Some(rows), Some(columns)]) = (side, images) {
+        assert!(rows == side && columns == side, "Vit: the images are not of the model's size");
     }
 }
 

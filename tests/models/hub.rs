@@ -100,6 +100,16 @@ fn a_broken_file_is_not_kept() {
 }
 
 #[test]
+fn pytorchs_format_is_the_last_choice_and_is_checked_too() {
+    let (home, absent) = (tempfile::tempdir().unwrap(), || status("404 Not Found"));
+    let server = Server::start([absent(), absent(), whole("<html>"), whole(&shard("a"))]);
+    let model = hub(&server, home.path()).model("us/net");
+    assert_error(model.weights(), ErrorKind::Format, &["pytorch_model.bin"]);
+    assert!(server.requests()[2].starts_with("get /us/net/resolve/main/pytorch_model.bin "));
+    assert!(model.weights().unwrap().contains("a"));
+}
+
+#[test]
 fn pythons_cache_is_read() {
     let (home, server) = (tempfile::tempdir().unwrap(), Server::start([status("404 Not Found")]));
     fill_pythons_cache(&home.path().join("hub"));

@@ -2,8 +2,8 @@
 
 use std::ops::{Deref, DerefMut};
 
-use crate::Result;
-use crate::nn::{Conversion, FromModule, Module, Visitor};
+use crate::nn::{Conversion, FromModule, Module, Visitor, WithDevice, WithDtype};
+use crate::{Device, Float, Result};
 
 /// A module under a name that is a value, where `#[module(rename)]` takes only a literal. It
 /// dereferences to the module. Give its field `#[module(rename = "")]`.
@@ -14,7 +14,7 @@ use crate::nn::{Conversion, FromModule, Module, Visitor};
 ///
 /// let layer = Renamed::new("mlp.fc1", Linear::<2, 3>::new(&Cpu::default()));
 /// assert_eq!(layer.named_parameters()[0].name(), "mlp.fc1.weight");
-/// assert_eq!(layer.weight.tensor().sizes(), [3, 2]);
+/// assert_eq!(layer.to_dtype::<f64>().weight.tensor().sizes(), [3, 2]);
 /// ```
 #[derive(Clone, Debug)]
 pub struct Renamed<M> {
@@ -58,4 +58,12 @@ impl<Source, M: FromModule<Source>> FromModule<Renamed<Source>> for Renamed<M> {
     fn from_module(source: &Renamed<Source>, conversion: &mut Conversion) -> Result<Self> {
         Ok(Self::new(&source.name, M::from_module(&source.module, conversion)?))
     }
+}
+
+impl<M: WithDevice<D>, D: Device> WithDevice<D> for Renamed<M> {
+    type Output = Renamed<M::Output>;
+}
+
+impl<M: WithDtype<E>, E: Float> WithDtype<E> for Renamed<M> {
+    type Output = Renamed<M::Output>;
 }
