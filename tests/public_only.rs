@@ -52,6 +52,7 @@ mod optim {
 #[cfg(feature = "models")]
 #[path = "../src/models"]
 mod models {
+    mod adapter;
     mod bert;
     mod block;
     mod classifier;

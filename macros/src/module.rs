@@ -25,6 +25,7 @@ struct Field {
 #[derive(Default)]
 struct Options {
     skip: bool,
+    linear: bool,
     stateless: bool,
     rename: Option<String>,
 }
@@ -35,7 +36,7 @@ pub fn derive(input: TokenStream) -> syn::Result<TokenStream> {
         return Err(syn::Error::new(ident.span(), "`Module` can be derived for structs only"));
     };
     let field = |(field, member): (&syn::Field, Member)| {
-        let mut options = options(&field.attrs, &["skip", "rename"])?;
+        let mut options = options(&field.attrs, &["skip", "rename", "linear"])?;
         options.skip |= generics.type_params().map(|p| &p.ident).any(|parameter| {
             *parameter == field.ty.to_token_stream().to_string()
                 && conversion::is_bound_by(&generics, parameter, &["Dim", "ConstDim"])
@@ -66,6 +67,7 @@ fn visit(model: &Model) -> TokenStream {
             Some(is_dim) => quote_spanned! {ty.span()=>
                 <#ty as ::tensure::nn::field::Field<#is_dim>>::visit_field(&#this.#member, #name, #visitor);
             },
+            None if options.linear => quote_spanned!(ty.span()=> #visitor.linear(#name, &#this.#member);),
             None => quote_spanned!(ty.span()=> #visitor.child::<#ty>(#name, &#this.#member);),
         }
     });
@@ -139,6 +141,7 @@ fn options(attributes: &[Attribute], allowed: &[&str]) -> syn::Result<Options> {
         attribute.parse_nested_meta(|meta| {
             match allowed.iter().find(|name| meta.path.is_ident(name)) {
                 Some(&"skip") => options.skip = true,
+                Some(&"linear") => options.linear = true,
                 Some(&"stateless") => options.stateless = true,
                 Some(_) => options.rename = Some(meta.value()?.parse::<LitStr>()?.value()),
                 None => {

@@ -9,6 +9,7 @@ mod dict;
 mod disk;
 mod entry;
 mod formats;
+mod lora;
 mod module;
 mod quantized;
 mod rearrange;
@@ -26,6 +27,7 @@ pub(crate) use disk::{in_file, io_error, write_atomically};
 pub(crate) use formats::gguf::{Gguf, split_names};
 #[cfg(feature = "npy")]
 pub use formats::{NpyOptions, load_npy, save_npy};
+pub use lora::LoraAdapter;
 pub use module::{LoadOptions, LoadReport, ModuleFiles};
 pub use state::State;
 

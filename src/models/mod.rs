@@ -15,6 +15,7 @@
 //! # Ok::<(), tensure::Error>(())
 //! ```
 
+mod adapter;
 pub mod bert;
 mod block;
 mod classifier;
@@ -38,6 +39,7 @@ mod transformer;
 pub mod vit;
 pub mod whisper;
 
+pub use adapter::{load_adapter, save_adapter};
 pub use bert::{Bert, BertConfig, MiniLm};
 pub use block::BlockSettings;
 pub use classifier::{TextClassifier, TextEncoder, TextHead, TokenClassifier, TokenHead};

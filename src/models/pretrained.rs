@@ -16,6 +16,12 @@ pub trait Pretrained<D: Device>: Module + Sized {
         Ok(())
     }
 
+    /// The path that a layer or a parameter has in a checkpoint, which undoes the renaming of
+    /// [`adapt`](Self::adapt). Adapters are [saved](super::save_adapter) and loaded under these.
+    fn checkpoint_path(&self, path: &str) -> String {
+        path.into()
+    }
+
     /// Takes settings from a checkpoint's other files than `config.json`, once it is loaded.
     fn read_other_files(&mut self, _source: &Source) -> Result<()> {
         Ok(())

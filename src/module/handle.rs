@@ -172,6 +172,16 @@ impl Handle {
         }
     }
 
+    /// Whether another handle is on the slot.
+    pub fn is_tied(&self) -> bool {
+        match self {
+            Self::Fixed(tie, _) => Arc::strong_count(tie) > 1,
+            Self::Cloned(membership) => {
+                membership.with(|member| Arc::strong_count(&member.tie) > 1)
+            }
+        }
+    }
+
     pub fn slot(&self) -> Cow<'_, Arc<Slot>> {
         match self {
             Self::Fixed(tie, _) => Cow::Borrowed(&tie.slot),

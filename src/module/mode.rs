@@ -16,6 +16,10 @@ pub struct Mode {
 }
 
 impl Mode {
+    pub(super) fn new(is_training: bool) -> Self {
+        Self { id: Id::fresh(), evaluating: (!is_training).into() }
+    }
+
     /// Whether the layer is training.
     pub fn is_training(&self) -> bool {
         remembered(self.id, || !self.evaluating.load(Relaxed))
@@ -24,7 +28,7 @@ impl Mode {
 
 impl Default for Mode {
     fn default() -> Self {
-        Self { id: Id::fresh(), evaluating: false.into() }
+        Self::new(true)
     }
 }
 
@@ -36,7 +40,7 @@ impl fmt::Debug for Mode {
 
 impl Clone for Mode {
     fn clone(&self) -> Self {
-        Self { id: Id::fresh(), evaluating: (!self.is_training()).into() }
+        Self::new(self.is_training())
     }
 }
 

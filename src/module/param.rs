@@ -8,6 +8,7 @@ use tensure_kernels::{Device, Element, Float};
 use tensure_macros::operation;
 use tensure_shapes::{Dim, Shape};
 
+use super::adapter::AdapterCell;
 use super::handle::Handle;
 use super::{Conversion, FromModule, Module, Role, Slot, Visitor, WithDevice, WithDtype};
 use crate::autograd::{Splits, Var};
@@ -31,6 +32,7 @@ use crate::tensor::{GhostTensor, HasGhost, Tensor, Types, shape_of};
 /// ```
 pub struct Param<S, E = f32, D = Cpu> {
     handle: Handle,
+    adapter: AdapterCell,
     splits: Splits,
     types: Types<S, E, D>,
 }
@@ -55,6 +57,7 @@ impl<S: Shape, E: Float, D: Device> Param<S, E, D> {
     pub fn new(values: &Tensor<S, E, D>) -> Self {
         Self {
             handle: Handle::new(Slot::new(values.var.raw().clone(), Role::Parameter)),
+            adapter: AdapterCell::default(),
             splits: values.var.splits.clone(),
             types: PhantomData,
         }
@@ -112,7 +115,8 @@ impl<S: Shape, E: Float, D: Device> Param<S, E, D> {
     /// ```
     #[must_use = "this gives the second handle, to put in the other layer"]
     pub fn tie(&self) -> Self {
-        Self { handle: self.handle.tie(), splits: self.splits.clone(), types: PhantomData }
+        let (adapter, splits) = (AdapterCell::default(), self.splits.clone());
+        Self { handle: self.handle.tie(), adapter, splits, types: PhantomData }
     }
 
     /// Whether the two are one parameter.
@@ -127,13 +131,29 @@ impl<Rows: Dim, Columns: Dim, E: Float, D: Device> Param<(Rows, Columns), E, D> 
     #[operation]
     pub fn try_as_weight(&self) -> Result<Weight<Rows, Columns, E, D>> {
         let (held, blocks) = self.handle.input(Slot::held_var)?;
-        Ok(Weight::held(held.with_splits(self.splits.clone()), blocks.map(|blocks| blocks.matrix)))
+        let (held, blocks) = (held.with_splits(self.splits.clone()), blocks.map(|all| all.matrix));
+        Ok(Weight::held(held, blocks, self.adapter.change()?))
+    }
+}
+
+impl Visitor<'_> {
+    /// [`child`](Self::child) for a matrix that its layer gives to [`linear`](crate::ops::linear), so
+    /// that [`Lora`](crate::nn::Lora) can adapt it. `#[module(linear)]` on a field calls this.
+    ///
+    /// A matrix named `weight` or `in_proj_weight` is chosen by its layer's path, and any other by its own.
+    pub fn linear<Out: Dim, In: Dim, E: Float, D: Device>(
+        &mut self,
+        name: &str,
+        weight: &Param<(Out, In), E, D>,
+    ) {
+        self.adaptable(name, &weight.handle, &weight.adapter);
     }
 }
 
 impl<S: Shape, E: Element, D: Device> HasGhost<S, E, D> for Param<S, E, D> {
     fn ghost(&self) -> GhostTensor<S, E, D> {
-        self.tensor().ghost()
+        let own = or_panic(self.handle.input(Slot::var)).with_splits(self.splits.clone());
+        Tensor::<S, E, D>::wrap(own).ghost()
     }
 }
 
@@ -206,9 +226,11 @@ fn update(slot: &Slot, change: &mut dyn FnMut(RawTensor) -> Result<RawTensor>) -
 }
 
 macro_rules! holders {
-    ($($holder:ident)*) => {$(
+    ($($holder:ident $(with $adapter:ident)?),*) => {$(
         impl<S: Shape, E: Element, D: Device> $holder<S, E, D> {
             /// The current values. They are shared, not copied, and a later write leaves them alone.
+            ///
+            /// Those of a weight with an [adapter](crate::nn::Lora) are computed, with its change added.
             pub fn tensor(&self) -> Tensor<S, E, D> {
                 or_panic(self.try_tensor())
             }
@@ -216,7 +238,11 @@ macro_rules! holders {
             /// [`tensor`](Self::tensor), returning an error where there is no memory to widen a
             /// narrow weight in.
             pub fn try_tensor(&self) -> Result<Tensor<S, E, D>> {
-                Ok(Tensor::wrap(self.handle.input(Slot::var)?.with_splits(self.splits.clone())))
+                let values = self.handle.input(Slot::var)?.with_splits(self.splits.clone());
+                $(if let Some(change) = self.$adapter.change()? {
+                    return change.added_to(&values, None).map(Tensor::wrap);
+                })?
+                Ok(Tensor::wrap(values))
             }
 
             /// The shape.
@@ -227,7 +253,8 @@ macro_rules! holders {
 
         impl<S, E, D> Clone for $holder<S, E, D> {
             fn clone(&self) -> Self {
-                Self { handle: self.handle.clone(), splits: self.splits.clone(), types: PhantomData }
+                let (handle, splits) = (self.handle.clone(), self.splits.clone());
+                Self { handle, $($adapter: self.$adapter.clone(),)? splits, types: PhantomData }
             }
         }
 
@@ -247,7 +274,8 @@ macro_rules! holders {
         impl<S, E0, D0, E: Element, D: Device> FromModule<$holder<S, E0, D0>> for $holder<S, E, D> {
             fn from_module(source: &$holder<S, E0, D0>, conversion: &mut Conversion) -> Result<Self> {
                 let handle = conversion.handle::<E, D>(&source.handle)?;
-                Ok(Self { handle, splits: source.splits.clone(), types: PhantomData })
+                $(let $adapter = source.$adapter.converted::<E, D>(conversion)?;)?
+                Ok(Self { handle, $($adapter,)? splits: source.splits.clone(), types: PhantomData })
             }
         }
 
@@ -261,4 +289,4 @@ macro_rules! holders {
     )*};
 }
 
-holders!(Param Buffer);
+holders!(Param with adapter, Buffer);

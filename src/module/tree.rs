@@ -9,6 +9,7 @@ use tensure_kernels::{AnyDevice, Device, Float, RandomStream};
 use tensure_macros::operation;
 use tensure_shapes::DynShape;
 
+use super::adapter::{AdapterCell, FACTORS, LinearSite};
 use super::convert::{Conversion, FromModule, WithDevice, WithDtype};
 use super::handle::Handle;
 use super::named::{NamedParam, Occurrence, check_ties, merge};
@@ -194,6 +195,15 @@ pub(crate) fn named_slots<M: Module + ?Sized>(module: &M) -> Vec<NamedParam> {
     walk(module, None)
 }
 
+/// A module's linear layers, each once.
+pub(crate) fn linear_sites(module: &dyn Module) -> Vec<LinearSite> {
+    // Settling the ties can move a parameter to another slot, so that comes first.
+    named_slots(module);
+    let mut found = Findings { sites: Some(Vec::new()), ..Findings::default() };
+    module.visit(&mut Visitor { found: &mut found, thread: PhantomData });
+    found.sites.unwrap_or_default()
+}
+
 fn walk<M: Module + ?Sized>(module: &M, training: Option<bool>) -> Vec<NamedParam> {
     let mut found = Findings { training, ..Findings::default() };
     module.visit(&mut Visitor { found: &mut found, thread: PhantomData });
@@ -214,6 +224,8 @@ struct Findings {
     training: Option<bool>,
     tensors: Vec<Occurrence>,
     generators: Vec<Binding>,
+    /// The linear layers, if the walk is for those.
+    sites: Option<Vec<LinearSite>>,
 }
 
 impl Findings {
@@ -262,6 +274,28 @@ impl Visitor<'_> {
 
     pub(super) fn handle(&mut self, handle: &Handle) {
         self.found.tensors.push(Occurrence::new(self.found.path(), handle));
+    }
+
+    /// Visits a linear layer's weight, and its adapter if it has one.
+    pub(super) fn adaptable(&mut self, name: &str, weight: &Handle, cell: &AdapterCell) {
+        let parent = self.enter(&name);
+        self.handle(weight);
+        if matches!(name, "weight" | "in_proj_weight") {
+            self.found.path.truncate(parent);
+        }
+        if let Some(mut sites) = self.found.sites.take() {
+            LinearSite::note(&mut sites, self.found.path(), weight, cell);
+            self.found.sites = Some(sites);
+        }
+        if let Some(adapter) = cell.get() {
+            for (name, factor) in FACTORS.iter().zip(&adapter.factors) {
+                let layer = self.enter(name);
+                self.handle(factor);
+                self.found.path.truncate(layer);
+            }
+            adapter.mode.visit(self);
+        }
+        self.found.path.truncate(parent);
     }
 
     pub(super) fn generator(&mut self, binding: &Binding) {

@@ -42,6 +42,7 @@ pub use tensure_macros::BuildModule;
 /// `Option`s, `Box`es and `Arc`s of them. Numbers, strings, dimensions and [`Constant`]s are carried
 /// along. Mark any other field `#[module(skip)]`. A field is saved under its name, or under another
 /// with `#[module(rename = "name")]`; the empty name puts its parts directly under the struct.
+/// `#[module(linear)]` marks a `Param` that the struct multiplies by, so that [`Lora`] can adapt it.
 ///
 /// The struct gets `to_device` if it has a type parameter bound by `Device`, and `to_dtype` if it
 /// has one bound by `Float`; a parameter bound by `Module` gives both. A struct with no weights
@@ -51,8 +52,9 @@ pub use tensure_macros::Module;
 #[cfg(feature = "quantized")]
 pub use crate::module::quantize;
 pub use crate::module::{
-    Buffer, BuildModule, Constant, Conversion, FromModule, Generator, Mode, Module, NamedParam,
-    Param, ParamFn, Summary, Visitor, WithDevice, WithDtype, without_init,
+    Buffer, BuildModule, Constant, Conversion, FromModule, Generator, Lora, Mode, Module,
+    NamedParam, Param, ParamFn, Summary, Visitor, WithDevice, WithDtype, merge_lora, remove_lora,
+    without_init,
 };
 #[doc(hidden)]
 pub use crate::module::{Carry, field};

@@ -11,6 +11,7 @@ mod generation;
 mod gguf;
 mod hub;
 mod loading;
+mod lora;
 mod memory;
 mod real;
 mod real_families;

@@ -11,6 +11,7 @@ mod functional;
 mod halves;
 mod initializers;
 mod layers;
+mod lora;
 mod losses;
 mod masters;
 mod meta;

@@ -213,6 +213,14 @@ impl<C: Gpt2Config, E: Float, D: Device> Pretrained<D> for Gpt2<C, E, D> {
         Ok(())
     }
 
+    fn checkpoint_path(&self, path: &str) -> String {
+        match path.strip_prefix("layers.") {
+            Some(rest) => format!("transformer.h.{rest}"),
+            None if path.starts_with("lm_head") => path.into(),
+            None => format!("transformer.{path}"),
+        }
+    }
+
     fn adapt(&self, weights: &mut StateDict) -> Result<()> {
         weights.rename(|name| name.strip_prefix("transformer.").unwrap_or(name).into())?;
         // These hold the causal mask.

@@ -35,6 +35,7 @@ pub type MultiHeadAttention<const WIDTH: usize, const HEADS: usize, E = f32, D =
 #[non_exhaustive]
 pub struct MultiHeadAttentionOf<Width: Dim, Heads: Dim, E: Float = f32, D: Device = Cpu> {
     /// The projections of queries, keys and values, one below the other.
+    #[module(linear)]
     pub in_proj_weight: Param<(usize, Width), E, D>,
     /// Their biases, if the layer has any.
     pub in_proj_bias: Option<Param<(usize,), E, D>>,

@@ -31,6 +31,7 @@ pub type Linear<const IN: usize, const OUT: usize, E = f32, D = Cpu> =
 #[non_exhaustive]
 pub struct LinearOf<In: Dim, Out: Dim, E: Float = f32, D: Device = Cpu> {
     /// One row for each output.
+    #[module(linear)]
     pub weight: Param<(Out, In), E, D>,
     /// One entry for each output, if the layer has a bias.
     pub bias: Option<Param<(Out,), E, D>>,

@@ -9,6 +9,7 @@ use tensure_kernels::{Device, Float};
 use tensure_macros::operation;
 use tensure_shapes::{Axis, Dim, LinearShape, Shape, UnflattenShape, stated};
 
+use super::low_rank::LowRank;
 use crate::autograd::Var;
 use crate::error::Result;
 use crate::ops::elementwise::cast;
@@ -19,7 +20,8 @@ use crate::tensor::{Tensor, Types};
 
 /// A matrix of `E` that may be held in a narrower type, as a frozen parameter is after a load with
 /// [`keep_half`](crate::io::LoadOptions::keep_half), or quantised. What takes one widens only the part that it
-/// is reading. [`Param::as_weight`](crate::nn::Param::as_weight) gives a parameter's.
+/// is reading. [`Param::as_weight`](crate::nn::Param::as_weight) gives a parameter's, with any
+/// [adapter](crate::nn::Lora) that it has.
 ///
 /// ```
 /// # use tensure::prelude::*;
@@ -32,17 +34,22 @@ pub struct Weight<Rows, Columns, E = f32, D = Cpu> {
     held: Var,
     /// The values of a quantised weight, for which `held` only stands in.
     blocks: Option<QuantizedMatrix>,
+    adapter: Option<Box<LowRank>>,
     types: Types<(Rows, Columns), E, D>,
 }
 
 impl<Rows: Dim, Columns: Dim, E: Float, D: Device> Weight<Rows, Columns, E, D> {
     /// A tensor as a weight. Its gradient flows.
     pub fn new(matrix: &Tensor<(Rows, Columns), E, D>) -> Self {
-        Self::held(matrix.var.clone(), None)
+        Self::held(matrix.var.clone(), None, None)
     }
 
-    pub(crate) fn held(held: Var, blocks: Option<QuantizedMatrix>) -> Self {
-        Self { held, blocks, types: PhantomData }
+    pub(crate) fn held(
+        held: Var,
+        blocks: Option<QuantizedMatrix>,
+        adapter: Option<Box<LowRank>>,
+    ) -> Self {
+        Self { held, blocks, adapter, types: PhantomData }
     }
 
     /// A view of `len` rows from `start`.
@@ -51,7 +58,8 @@ impl<Rows: Dim, Columns: Dim, E: Float, D: Device> Weight<Rows, Columns, E, D> {
         const { stated::narrow::<(Rows, Columns), Axis<0>>("rows", Len::STATIC) };
         let held = view::narrow(&self.held, 0, start, len.size())?;
         let blocks = self.blocks.as_ref().map(|blocks| blocks.narrow(start, len.size()));
-        Ok(Weight::held(held, blocks.transpose()?))
+        let adapter = self.adapter.as_ref().map(|all| all.rows(start, len.size()).map(Box::new));
+        Ok(Weight::held(held, blocks.transpose()?, adapter.transpose()?))
     }
 
     /// The row for each index.
@@ -64,17 +72,21 @@ impl<Rows: Dim, Columns: Dim, E: Float, D: Device> Weight<Rows, Columns, E, D> {
     where
         (Rows, Columns): UnflattenShape<Axis<0>, S>,
     {
-        let rows = match &self.blocks {
+        let mut rows = match &self.blocks {
             Some(blocks) => quantized::lookup(blocks, &self.held, &indices.var, E::DTYPE)?,
             None => cast(&index_select(&self.held, 0, &indices.var)?, E::DTYPE)?,
         };
+        if let Some(adapter) = &self.adapter {
+            rows = adapter.added_to(&rows, Some(&indices.var))?;
+        }
         rows.with_splits_of(&indices.var).map(Tensor::wrap)
     }
 }
 
 impl<Rows, Columns, E, D> Clone for Weight<Rows, Columns, E, D> {
     fn clone(&self) -> Self {
-        Self { held: self.held.clone(), blocks: self.blocks.clone(), types: PhantomData }
+        let (blocks, adapter) = (self.blocks.clone(), self.adapter.clone());
+        Self { held: self.held.clone(), blocks, adapter, types: PhantomData }
     }
 }
 
@@ -101,19 +113,24 @@ pub fn try_linear<S: LinearShape<In, Out>, In: Dim, Out: Dim, E: Float, D: Devic
     bias: Option<&Tensor<(Out,), E, D>>,
 ) -> Result<Tensor<<S as LinearShape<In, Out>>::Out, E, D>> {
     const { S::CHECK };
-    layer(&x.var, (&weight.held, &weight.blocks), bias.map(|bias| &bias.var)).map(Tensor::wrap)
+    let parts = (&weight.held, &weight.blocks, weight.adapter.as_deref());
+    layer(&x.var, parts, bias.map(|bias| &bias.var)).map(Tensor::wrap)
 }
 
 fn layer(
     x: &Var,
-    (weight, blocks): (&Var, &Option<QuantizedMatrix>),
+    (weight, blocks, adapter): (&Var, &Option<QuantizedMatrix>, Option<&LowRank>),
     bias: Option<&Var>,
 ) -> Result<Var> {
     let rows = weight.sizes()[0];
     let len = bias.map_or(rows, |bias| bias.sizes()[0]);
     ensure!(len == rows, Shape, "a bias of {len} does not go with a weight of {}", weight.sizes());
-    match blocks {
+    let y = match blocks {
         Some(blocks) => quantized::linear(x, blocks, Affine { weight, bias }),
         None => matmul::linear(x, Affine { weight, bias }),
+    };
+    match adapter {
+        Some(adapter) => adapter.add_product(y?, x),
+        None => y,
     }
 }

@@ -4,7 +4,10 @@ mod attention;
 mod cells;
 mod conv;
 mod linear;
+mod low_rank;
 mod norm;
+
+pub(crate) use low_rank::LowRank;
 
 pub(crate) mod public {
     pub use super::attention::*;
