@@ -1,7 +1,5 @@
 //! Names what an image shows: `cargo run --release --features models --example classify -- cat.jpg`.
 
-#[path = "support/images.rs"]
-mod images;
 mod support;
 
 use std::io::{Write, stdout};
@@ -9,9 +7,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use images::Preparation;
 use support::{Backend, Outcome, Program};
-use tensure::models::{Batch, Pretrained, ResNet18, ResNet50, Source};
+use tensure::models::{ImageProcessor, Pretrained, ResNet18, ResNet50, Source};
 use tensure::prelude::*;
 
 dim!(Classes);
@@ -39,9 +36,7 @@ impl Program for Options {
     fn run<D: Device>(&self, dev: &D) -> Outcome {
         let source = Source::from(&self.model);
         let config = source.config()?;
-        let preparation = Preparation::new(&config)?;
-        let bytes = preparation.read(&self.image)?;
-        let image = preparation.normalise(&dev.tensor_from_vec(&bytes, (Batch(1), bytes.len())));
+        let image = ImageProcessor::from_pretrained(&source)?.load(dev, &[&self.image])?;
 
         let logits = match config.text("architecture")? {
             Some("resnet50") => ResNet50::from_pretrained(dev, source)?.try_forward(&image)?,

@@ -53,12 +53,14 @@ mod optim {
 #[path = "../src/models"]
 mod models {
     mod adapter;
+    mod audio;
     mod bert;
     mod block;
     mod classifier;
     mod config;
     mod distilbert;
     mod gpt2;
+    mod images;
     mod layers;
     mod llama;
     mod mistral;

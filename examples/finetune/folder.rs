@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use image::ImageFormat;
+use tensure::models::{Image, ImageProcessor};
 use tensure::prelude::*;
 
-use crate::images::Preparation;
 use crate::support::Outcome;
 
 /// One in this many of a class's images is kept for the test, starting with the second.
@@ -17,7 +16,7 @@ pub struct Subfolder {
 }
 
 /// Each image's bytes, and its class.
-type Labelled<D> = (Tensor<(usize, usize), u8, D>, Tensor<(usize,), i64, D>);
+type Labelled<D> = (Tensor<(usize, usize, usize, Const<3>), u8, D>, Tensor<(usize,), i64, D>);
 
 /// The subfolders that have images, by name.
 pub fn classes(folder: &Path) -> Outcome<Vec<Subfolder>> {
@@ -25,7 +24,10 @@ pub fn classes(folder: &Path) -> Outcome<Vec<Subfolder>> {
     for path in entries(folder)?.into_iter().filter(|path| path.is_dir()) {
         let mut files = entries(&path)?;
         files.retain(|file| {
-            matches!(ImageFormat::from_path(file), Ok(ImageFormat::Jpeg | ImageFormat::Png))
+            let ending = file.extension().unwrap_or_default();
+            ["jpg", "jpeg", "jfif", "png", "apng"]
+                .iter()
+                .any(|known| ending.eq_ignore_ascii_case(known))
         });
         if !files.is_empty() {
             let name = path.file_name().unwrap_or_default().to_string_lossy().into();
@@ -52,20 +54,21 @@ fn entries(folder: &Path) -> Outcome<Vec<PathBuf>> {
 pub fn read<D: Device>(
     dev: &D,
     classes: &[Subfolder],
-    preparation: &Preparation,
+    processor: &ImageProcessor,
+    side: usize,
 ) -> Outcome<[Labelled<D>; 2]> {
     let set = |testing: bool| -> Outcome<Labelled<D>> {
-        let (mut bytes, mut labels) = (Vec::new(), Vec::new());
+        let (mut bytes, mut labels) = (Vec::<u8>::new(), Vec::new());
         for (label, class) in (0..).zip(classes) {
             for (number, file) in class.files.iter().enumerate() {
                 if (number % TEST_EVERY == 1) == testing {
-                    bytes.extend(preparation.read(file)?);
+                    bytes.extend(processor.fit(&Image::open(file)?)?.pixels());
                     labels.push(label);
                 }
             }
         }
         let count = labels.len();
-        let images = dev.try_tensor_from_vec(&bytes, (count, bytes.len() / count))?;
+        let images = dev.try_tensor_from_vec(&bytes, (count, side, side, Const))?;
         Ok((images, dev.try_tensor_from_vec(labels, (count,))?))
     };
     Ok([set(false)?, set(true)?])

@@ -2,8 +2,6 @@
 //! `cargo run --release --features models --example finetune -- FOLDER`.
 
 mod folder;
-#[path = "../support/images.rs"]
-mod images;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -13,10 +11,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use images::Preparation;
 use support::{Backend, Outcome, Program};
 use tensure::models::resnet::{Body, Images, ResNet18Config};
-use tensure::models::{Batch, Pretrained, ResNet18, Source};
+use tensure::models::{Batch, ImageProcessor, Pretrained, ResNet18, Source};
 use tensure::prelude::*;
 
 dim!(Class);
@@ -71,9 +68,9 @@ impl Program for Options {
         dev.seed(self.seed);
         let classes = folder::classes(&self.folder)?;
         let source = Source::from(&self.model);
-        let mut preparation = Preparation::new(&source.config()?)?;
-        (preparation.side, preparation.share) = (self.size, 1.0);
-        let [train, test] = folder::read(dev, &classes, &preparation)?;
+        let side = self.size as usize;
+        let processor = ImageProcessor::from_pretrained(&source)?.square(side);
+        let [train, test] = folder::read(dev, &classes, &processor, side)?;
         let batch = Batch(self.batch.get());
         let (mut train, mut test) =
             (Loader::new(train, batch).shuffled(self.seed), Loader::new(test, batch));
@@ -90,7 +87,7 @@ impl Program for Options {
         for epoch in 1..=self.epochs {
             let (bar, mut total) = (support::progress(format!("epoch {epoch}"), train.len()), 0.0);
             for (bytes, labels) in bar.wrap_iter(train.epoch()) {
-                let loss = cross_entropy(&model.forward(&preparation.normalise(&bytes)), &labels);
+                let loss = cross_entropy(&model.forward(&processor.normalize(&bytes)?), &labels);
                 total += loss.item() * labels.numel() as f32;
                 optimizer.step(&mut model, &loss.backward())?;
             }
@@ -100,7 +97,8 @@ impl Program for Options {
 
         let mut correct = 0;
         for (bytes, labels) in test.epoch() {
-            let logits = no_grad(|| model.forward(&preparation.normalise(&bytes)));
+            let images = processor.normalize(&bytes)?;
+            let logits = no_grad(|| model.forward(&images));
             correct += logits.argmax_along(logits.axis(Class)).eq(&labels).sum().item();
         }
         writeln!(stdout(), "test accuracy: {:.4}", correct as f64 / test.dataset().len() as f64)?;

@@ -16,6 +16,8 @@
 //! ```
 
 mod adapter;
+#[cfg(feature = "audio")]
+mod audio;
 pub mod bert;
 mod block;
 mod classifier;
@@ -23,6 +25,8 @@ mod config;
 pub mod distilbert;
 pub mod gpt2;
 mod hub;
+#[cfg(feature = "images")]
+mod images;
 mod language;
 pub mod layers;
 pub mod llama;
@@ -40,6 +44,8 @@ pub mod vit;
 pub mod whisper;
 
 pub use adapter::{load_adapter, save_adapter};
+#[cfg(feature = "audio")]
+pub use audio::{Audio, LogMel};
 pub use bert::{Bert, BertConfig, MiniLm};
 pub use block::BlockSettings;
 pub use classifier::{TextClassifier, TextEncoder, TextHead, TokenClassifier, TokenHead};
@@ -47,6 +53,8 @@ pub use config::ConfigFile;
 pub use distilbert::{DistilBert, DistilBertBase};
 pub use gpt2::{Gpt2, Gpt2Config, Gpt2Small};
 pub use hub::Hub;
+#[cfg(feature = "images")]
+pub use images::{Image, ImageProcessor};
 pub use language::*;
 pub use llama::{Llama, LlamaConfig, SmolLm2};
 pub use mistral::{Mistral, MistralFamily};

@@ -34,11 +34,11 @@ fn classify_agrees_with_timm() {
     let column = |number| output.lines().map(move |line| line.split('\t').nth(number).unwrap());
     assert_eq!(Vec::from_iter(column(1).map(|class| class.parse::<usize>().unwrap())), best[..5]);
     let found = Vec::from_iter(column(0).map(|probability| probability.parse().unwrap()));
-    // The two resamplers round differently.
+    // It prints four places.
     assert_within(
         &found,
         &Vec::from_iter(best[..5].iter().map(|&c| probabilities[c])),
-        0.02,
+        1e-4,
         "classify",
     );
 }

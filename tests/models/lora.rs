@@ -82,7 +82,7 @@ fn gpt2<D: Device>(dev: &D) {
 
 /// Its weights are held in bf16. It is rank-stabilised, and adapts the tied head too.
 fn llama<D: Device>(dev: &D) {
-    language::<D, Llama<AnySize, f32, D>>(dev, "llama");
+    _ = language::<D, Llama<AnySize, f32, D>>(dev, "llama");
 }
 
 fn encoder_block<D: Device>(dev: &D) {

@@ -1,5 +1,6 @@
 //! The pretrained families: tiny checkpoints against PyTorch, real ones, the hub and the examples.
 
+mod audio;
 mod batches;
 #[path = "../common/mod.rs"]
 mod common;
@@ -10,6 +11,7 @@ mod family_settings;
 mod generation;
 mod gguf;
 mod hub;
+mod images;
 mod loading;
 mod lora;
 mod memory;

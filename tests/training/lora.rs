@@ -229,7 +229,7 @@ fn a_saved_adapter_has_all_that_was_trained() {
     let mut model = base.clone();
     Lora::new(2).alpha(0.7).targets(["hidden"]).attach(&mut model).unwrap();
     Lora::new(4).rank_stabilized().targets(["mix"]).attach(&mut model).unwrap();
-    (&mut model.table, &mut model.hidden.bias).unfreeze();
+    (&mut model.head, &mut model.hidden.bias).unfreeze();
     let loss = model.fit(&dev, 2);
     LoraAdapter::of(&model).unwrap().save(folder.path().join("new/folder")).unwrap();
     LoraAdapter::open(folder.path().join("new/folder")).unwrap().attach(&mut base).unwrap();

@@ -66,7 +66,7 @@ fn layer_of(path: &str) -> Option<&str> {
 
 impl LoraAdapter {
     /// The present values of a module's adapters. Each other layer that has a trainable parameter
-    /// comes along in [`others`](Self::others).
+    /// comes along whole, in [`others`](Self::others).
     ///
     /// # Errors
     ///
@@ -84,16 +84,15 @@ impl LoraAdapter {
         let trained = own.iter().filter(|named| named.is_trainable());
         let whole = trained.flat_map(|named| named.names().map(parent_path));
         let whole = BTreeSet::from_iter(whole.filter(|path| !layers.contains_key(*path)));
-        let (mut others, mut frozen) = (StateDict::new(), BTreeSet::new());
+        let mut others = StateDict::new();
         for (named, path) in
             own.iter().flat_map(|named| named.names().map(move |path| (named, path)))
         {
             if named.is_trainable() || whole.contains(parent_path(path)) {
                 others.entries.insert(path.into(), Entry::Memory(named.slot.try_values()?));
-                frozen.extend((!named.is_trainable()).then(|| path.into()));
             }
         }
-        Ok(Self { others, base_model: None, layers, factors, frozen })
+        Ok(Self { others, base_model: None, layers, factors, frozen: BTreeSet::new() })
     }
 
     /// The adapter in a folder with `adapter_config.json` and `adapter_model.safetensors`, or with
