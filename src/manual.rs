@@ -33,5 +33,8 @@ pages!(Science "../docs/science.md");
 #[cfg(feature = "models")]
 pages!(Models "../docs/models.md" Porting "../docs/porting.md");
 
+#[cfg(all(feature = "text", feature = "images", feature = "audio"))]
+pages!(Inputs "../docs/inputs.md");
+
 #[cfg(feature = "quantized")]
 pages!(Precision "../docs/precision.md");

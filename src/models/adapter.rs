@@ -40,7 +40,7 @@ pub fn load_adapter<D: Device>(
     for named in model.named_parameters().iter().chain(&model.named_buffers()) {
         let layers = named.names().filter_map(|path| Some(path.rsplit_once('.')?.0));
         own.extend(
-            named.names().chain(layers).map(|path| (model.checkpoint_path(path), path.to_owned())),
+            named.names().chain(layers).map(|path| (model.peft_path(path), path.to_owned())),
         );
     }
     // An adapter can be of the model with a head or without, which differ by a first name.
@@ -68,7 +68,7 @@ pub fn save_adapter<D: Device>(
 ) -> Result<()> {
     let mut adapter = LoraAdapter::of(model)?;
     turn_matrices(model, &mut adapter.others)?;
-    adapter.rename(|path| model.checkpoint_path(path))?;
+    adapter.rename(|path| model.peft_path(path))?;
     adapter.base_model = Some(base_model.into());
     adapter.save(folder)
 }
@@ -78,7 +78,7 @@ fn turn_matrices<D: Device>(model: &impl Pretrained<D>, tensors: &mut StateDict)
     let is_matrix = |name: &&str| tensors.sizes(name).is_ok_and(|sizes| sizes.len() == 2);
     for name in Vec::from_iter(tensors.names().filter(is_matrix).map(String::from)) {
         let mut probe = StateDict::new();
-        probe.insert(model.checkpoint_path(&name), &Cpu::try_default()?.try_tensor([[0f32; 2]])?);
+        probe.insert(model.peft_path(&name), &Cpu::try_default()?.try_tensor([[0f32; 2]])?);
         if model.adapt(&mut probe).is_ok() && probe.sizes(&name).is_ok_and(|sizes| sizes == [2, 1])
         {
             tensors.transpose(&name)?;

@@ -16,9 +16,9 @@ pub trait Pretrained<D: Device>: Module + Sized {
         Ok(())
     }
 
-    /// The path that a layer or a parameter has in a checkpoint, which undoes the renaming of
-    /// [`adapt`](Self::adapt). Adapters are [saved](super::save_adapter) and loaded under these.
-    fn checkpoint_path(&self, path: &str) -> String {
+    /// The path that a layer or a parameter has in transformers' model, where that is not its own.
+    /// Adapters are [saved](super::save_adapter) and loaded under these.
+    fn peft_path(&self, path: &str) -> String {
         path.into()
     }
 

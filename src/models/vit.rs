@@ -250,6 +250,10 @@ impl<C: VitConfig, E: Float, D: Device> Pretrained<D> for Body<C, E, D> {
         Ok(Self { embeddings, layers, norm: block.layer_norm(dev)? })
     }
 
+    fn peft_path(&self, path: &str) -> String {
+        in_transformers(path)
+    }
+
     fn adapt(&self, weights: &mut StateDict) -> Result<()> {
         weights.rename(|name| name.strip_prefix("vit.").unwrap_or(name).into())?;
         let unused = ["pooler.", "classifier.", "embeddings.mask_token"];
@@ -266,8 +270,26 @@ impl<C: VitConfig, E: Float, D: Device> Pretrained<D> for Vit<C, E, D> {
         Ok(Self { body, classifier, labels })
     }
 
+    fn peft_path(&self, path: &str) -> String {
+        in_transformers(path)
+    }
+
     fn adapt(&self, weights: &mut StateDict) -> Result<()> {
         weights.retain(|name| !name.starts_with("vit.pooler."));
         Ok(())
     }
+}
+
+/// transformers renames a block's layers as it loads them.
+fn in_transformers(path: &str) -> String {
+    let names = [
+        ("encoder.layer.", "layers."),
+        ("attention.query", "q_proj"),
+        ("attention.key", "k_proj"),
+        ("attention.value", "v_proj"),
+        ("attention.output.dense", "attention.o_proj"),
+        ("intermediate.dense", "mlp.fc1"),
+        ("output.dense", "mlp.fc2"),
+    ];
+    names.iter().fold(path.into(), |path, (old, new)| path.replace(old, new))
 }

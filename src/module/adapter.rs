@@ -8,6 +8,7 @@ use super::convert::Conversion;
 use super::handle::Handle;
 use super::mode::Mode;
 use super::slot::{Role, Slot, lock};
+use super::tree::{Module, Visitor, notes};
 use crate::error::Result;
 use crate::ops::functional::LowRank;
 use crate::raw::RawTensor;
@@ -43,7 +44,7 @@ impl AdapterSettings {
 pub(crate) struct Adapter {
     pub(super) factors: [Handle; 2],
     pub settings: AdapterSettings,
-    pub(super) mode: Mode,
+    mode: Mode,
 }
 
 impl Adapter {
@@ -116,21 +117,55 @@ pub(crate) struct LinearSite {
     cell: Cell,
 }
 
-impl LinearSite {
-    /// Adds a place to a list, or its path if the place is there already.
-    pub(super) fn note(all: &mut Vec<Self>, path: &str, weight: &Handle, cell: &AdapterCell) {
-        let cell = cell.0.get_or_init(Cell::default);
-        match all.iter_mut().find(|site| Arc::ptr_eq(&site.cell, cell)) {
-            Some(site) => site.paths.push(path.into()),
-            None => all.push(Self {
+/// A linear layer's weight with its adapter, which a walk enters under the layer's path.
+struct Adaptable<'a>(&'a Handle, &'a AdapterCell);
+
+impl Module for Handle {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visitor.handle(self);
+    }
+}
+
+impl Module for Adaptable<'_> {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        let Self(weight, cell) = self;
+        visitor.note(|path| {
+            Box::new(LinearSite {
                 paths: vec![path.into()],
                 is_tied: weight.is_tied(),
                 weight: weight.slot().into_owned(),
-                cell: cell.clone(),
-            }),
+                cell: cell.0.get_or_init(Cell::default).clone(),
+            })
+        });
+        if let Some(adapter) = cell.get() {
+            FACTORS.iter().zip(&adapter.factors).for_each(|(name, own)| visitor.child(name, own));
+            adapter.mode.visit(visitor);
         }
     }
+}
 
+impl AdapterCell {
+    /// Visits the weight that this is the cell of, and its adapter if it has one.
+    pub fn visit(&self, name: &str, weight: &Handle, visitor: &mut Visitor<'_>) {
+        visitor.child(name, weight);
+        let layer = if matches!(name, "weight" | "in_proj_weight") { "" } else { name };
+        visitor.child(layer, &Adaptable(weight, self));
+    }
+}
+
+/// A module's linear layers, each once.
+pub(crate) fn linear_sites(module: &dyn Module) -> Vec<LinearSite> {
+    let mut all = Vec::<LinearSite>::new();
+    for site in notes(module).into_iter().filter_map(|note| note.downcast::<LinearSite>().ok()) {
+        match all.iter_mut().find(|first| Arc::ptr_eq(&first.cell, &site.cell)) {
+            Some(first) => first.paths.extend(site.paths),
+            None => all.push(*site),
+        }
+    }
+    all
+}
+
+impl LinearSite {
     pub fn path(&self) -> &str {
         &self.paths[0]
     }

@@ -1,9 +1,12 @@
 //! Fine-tuning through low-rank adapters: adding them to a module, and taking them out again.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use tensure_kernels::Scalar;
 
-use super::adapter::{Adapter, AdapterSettings, LinearSite};
-use super::tree::{Module, linear_sites};
+use super::adapter::{Adapter, AdapterSettings, LinearSite, linear_sites};
+use super::tree::Module;
 use crate::autograd::Var;
 use crate::context::no_grad;
 use crate::error::Result;
@@ -133,7 +136,7 @@ pub(crate) fn parent_path(path: &str) -> &str {
 /// For an error: what a target can be.
 fn last_names(sites: &[LinearSite]) -> String {
     let names = sites.iter().filter_map(|site| site.path().rsplit('.').next());
-    match Vec::from_iter(std::collections::BTreeSet::from_iter(names)).as_slice() {
+    match Vec::from_iter(BTreeSet::from_iter(names)).as_slice() {
         [] => "the module has none".into(),
         names => format!("the module's end in `{}`", names.join("`, `")),
     }
@@ -161,9 +164,7 @@ pub(crate) fn install(module: &dyn Module, sites: &[LinearSite], new: Vec<(&Line
 }
 
 /// The layers that have an adapter. It is an error if there are none.
-pub(crate) fn adapted_sites(
-    module: &dyn Module,
-) -> Result<Vec<(LinearSite, std::sync::Arc<Adapter>)>> {
+pub(crate) fn adapted_sites(module: &dyn Module) -> Result<Vec<(LinearSite, Arc<Adapter>)>> {
     let sites = linear_sites(module).into_iter();
     let adapted = Vec::from_iter(sites.filter_map(|site| site.adapter().map(|own| (site, own))));
     ensure!(!adapted.is_empty(), Argument, "the module has no adapter");

@@ -25,7 +25,7 @@ mod ties;
 mod tree;
 mod weak_list;
 
-pub(crate) use adapter::{Adapter, AdapterSettings, FACTORS, LinearSite};
+pub(crate) use adapter::{Adapter, AdapterSettings, FACTORS, LinearSite, linear_sites};
 pub use build::BuildModule;
 pub use constant::Constant;
 pub use convert::{Carry, Conversion, FromModule, WithDevice, WithDtype};
@@ -42,6 +42,6 @@ pub use param::{Buffer, Param};
 pub use quantize::quantize;
 pub(crate) use slot::{History, Role, Slot};
 pub use summary::Summary;
+pub(crate) use tree::named_slots;
 pub use tree::{Module, Visitor};
-pub(crate) use tree::{linear_sites, named_slots};
 pub(crate) use weak_list::WeakList;

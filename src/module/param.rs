@@ -146,7 +146,7 @@ impl Visitor<'_> {
         name: &str,
         weight: &Param<(Out, In), E, D>,
     ) {
-        self.adaptable(name, &weight.handle, &weight.adapter);
+        weight.adapter.visit(name, &weight.handle, self);
     }
 }
 

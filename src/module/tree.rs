@@ -1,5 +1,6 @@
 //! What every model and layer can do, and the walk over its parts by which it does so.
 
+use std::any::Any;
 use std::fmt::{self, Display, Write};
 use std::marker::PhantomData;
 use std::sync::atomic::AtomicBool;
@@ -9,7 +10,6 @@ use tensure_kernels::{AnyDevice, Device, Float, RandomStream};
 use tensure_macros::operation;
 use tensure_shapes::DynShape;
 
-use super::adapter::{AdapterCell, FACTORS, LinearSite};
 use super::convert::{Conversion, FromModule, WithDevice, WithDtype};
 use super::handle::Handle;
 use super::named::{NamedParam, Occurrence, check_ties, merge};
@@ -195,13 +195,13 @@ pub(crate) fn named_slots<M: Module + ?Sized>(module: &M) -> Vec<NamedParam> {
     walk(module, None)
 }
 
-/// A module's linear layers, each once.
-pub(crate) fn linear_sites(module: &dyn Module) -> Vec<LinearSite> {
+/// What a module's parts [note](Visitor::note), in the order of the fields.
+pub(super) fn notes(module: &dyn Module) -> Vec<Box<dyn Any>> {
     // Settling the ties can move a parameter to another slot, so that comes first.
     named_slots(module);
-    let mut found = Findings { sites: Some(Vec::new()), ..Findings::default() };
+    let mut found = Findings { notes: Some(Vec::new()), ..Findings::default() };
     module.visit(&mut Visitor { found: &mut found, thread: PhantomData });
-    found.sites.unwrap_or_default()
+    found.notes.unwrap_or_default()
 }
 
 fn walk<M: Module + ?Sized>(module: &M, training: Option<bool>) -> Vec<NamedParam> {
@@ -224,8 +224,8 @@ struct Findings {
     training: Option<bool>,
     tensors: Vec<Occurrence>,
     generators: Vec<Binding>,
-    /// The linear layers, if the walk is for those.
-    sites: Option<Vec<LinearSite>>,
+    /// What the parts say of themselves, if the walk asks.
+    notes: Option<Vec<Box<dyn Any>>>,
 }
 
 impl Findings {
@@ -276,26 +276,12 @@ impl Visitor<'_> {
         self.found.tensors.push(Occurrence::new(self.found.path(), handle));
     }
 
-    /// Visits a linear layer's weight, and its adapter if it has one.
-    pub(super) fn adaptable(&mut self, name: &str, weight: &Handle, cell: &AdapterCell) {
-        let parent = self.enter(&name);
-        self.handle(weight);
-        if matches!(name, "weight" | "in_proj_weight") {
-            self.found.path.truncate(parent);
+    /// Keeps what `note` makes of the present path, if the walk is for [`notes`].
+    pub(super) fn note(&mut self, note: impl FnOnce(&str) -> Box<dyn Any>) {
+        if let Some(mut notes) = self.found.notes.take() {
+            notes.push(note(self.found.path()));
+            self.found.notes = Some(notes);
         }
-        if let Some(mut sites) = self.found.sites.take() {
-            LinearSite::note(&mut sites, self.found.path(), weight, cell);
-            self.found.sites = Some(sites);
-        }
-        if let Some(adapter) = cell.get() {
-            for (name, factor) in FACTORS.iter().zip(&adapter.factors) {
-                let layer = self.enter(name);
-                self.handle(factor);
-                self.found.path.truncate(layer);
-            }
-            adapter.mode.visit(self);
-        }
-        self.found.path.truncate(parent);
     }
 
     pub(super) fn generator(&mut self, binding: &Binding) {

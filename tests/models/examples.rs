@@ -5,6 +5,8 @@ use std::process::Command;
 use image::ImageEncoder;
 use image::codecs::jpeg::JpegEncoder;
 use serde_json::Value;
+use tensure::models::{AnySize, ImageProcessor, Source, Vit};
+use tensure::nn::Forward;
 
 use crate::common::printed;
 use crate::real::{GPT2, MINILM, SMOLLM2, expected};
@@ -119,4 +121,67 @@ fn generate_agrees_with_transformers() {
             if chat { format!("{question}\n{rest}\n") } else { format!("{prompt}{rest}\n") }
         );
     }
+}
+
+/// A copy of a tiny checkpoint, with these further files.
+fn with_files(model: &str, files: &[(&str, &[u8])]) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for file in fixture(model).read_dir().unwrap().map(Result::unwrap) {
+        std::fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
+    }
+    files.iter().for_each(|(name, bytes)| std::fs::write(folder.path().join(name), bytes).unwrap());
+    folder
+}
+
+#[test]
+fn lora_lowers_the_loss_and_goes_on_from_what_it_saved() {
+    let Some(_) = common::example("lora") else { return };
+    let words = std::fs::read(fixture("../inputs/words/vocab.txt")).unwrap();
+    let text = "\u{feff}The cat sat.\r\nTwo cats and a line.".as_bytes();
+    let folder = with_files("llama", &[("vocab.txt", &words), ("text.txt", text)]);
+    let losses = |more: &[&str]| {
+        let mut lora = common::example("lora").unwrap();
+        lora.current_dir(&folder)
+            .args(["text.txt", "--model", ".", "--batch", "2", "--length", "12"]);
+        let output = printed(lora.args(["--learning-rate", "0.01", "--save", "out"]).args(more));
+        Vec::from_iter(
+            output.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<f32>().unwrap()),
+        )
+    };
+    let (first, later) =
+        (losses(&["--steps", "20"]), losses(&["--steps", "1", "--adapter", "out"]));
+    assert!(first.len() == 20 && later[0] < 0.9 * first[0], "{first:?}, and then {later:?}");
+}
+
+#[test]
+fn classify_takes_a_vit_with_its_own_labels() {
+    let Some(mut classify) = common::example("classify") else { return };
+    let config = Source::from(fixture("families/vit")).config().unwrap();
+    let settings = format!(r#"{{"size": {:?}}}"#, config.integers("image_size").unwrap());
+    let folder = with_files("families/vit", &[("preprocessor_config.json", settings.as_bytes())]);
+    let output = printed(classify.arg(fixture("rings.png")).arg("--model").arg(folder.path()));
+
+    let (dev, processor) =
+        (tensure::Cpu::default(), ImageProcessor::from_pretrained(folder.path()));
+    let model = Vit::<AnySize>::pretrained(&dev, folder.path()).unwrap();
+    let logits = model.forward(&processor.unwrap().load(&dev, &[fixture("rings.png")]).unwrap());
+    let best = logits.argmax().item() as usize;
+    assert_eq!(output.lines().next().unwrap()[6..], format!("\t{best}\t{}", model.labels[best]));
+}
+
+#[test]
+fn transcribe_writes_down_both_ends_of_a_long_recording() {
+    let files = ["tokenizer.json", "preprocessor_config.json", "generation_config.json"];
+    let Some(mut transcribe) = example("transcribe", "openai/whisper-tiny", &files) else { return };
+    // Its samples are bytes, 8,000 in a second, and it states no length.
+    let (speech, folder) =
+        (std::fs::read(fixture("../inputs/speech.wav")).unwrap(), tempfile::tempdir().unwrap());
+    let long = [&speech[..40], &[0; 4], &speech[44..], &[128; 30 * 8000], &speech[44..]].concat();
+    std::fs::write(folder.path().join("long.wav"), long).unwrap();
+    let output = printed(transcribe.arg(folder.path().join("long.wav"))).to_lowercase();
+    assert_eq!(
+        Vec::from_iter(output.lines().map(|line| line.contains("good morning"))),
+        [true; 2],
+        "{output}"
+    );
 }

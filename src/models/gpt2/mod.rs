@@ -213,7 +213,7 @@ impl<C: Gpt2Config, E: Float, D: Device> Pretrained<D> for Gpt2<C, E, D> {
         Ok(())
     }
 
-    fn checkpoint_path(&self, path: &str) -> String {
+    fn peft_path(&self, path: &str) -> String {
         match path.strip_prefix("layers.") {
             Some(rest) => format!("transformer.h.{rest}"),
             None if path.starts_with("lm_head") => path.into(),
