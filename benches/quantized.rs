@@ -1,7 +1,8 @@
 //! Tensure's side of `benches/quantized.py`, which describes the requests.
 
-use std::time::Instant;
+mod serving;
 
+use serving::{seconds, serve};
 use tensure::Result;
 use tensure::models::{AnySize, Batch, LanguageModel, Llama, MiniLm, Pretrained, Sampling, Seq};
 use tensure::nn::{Quantization, quantize};
@@ -48,21 +49,4 @@ fn minilm(dev: &Cpu, format: &str) -> Result<()> {
             _ => Ok(vec![seconds(|| model.try_forward(&tokens))?]),
         }
     })
-}
-
-fn seconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
-    let start = Instant::now();
-    work().map(|_| start.elapsed().as_secs_f64())
-}
-
-/// Answers each line, a word and some numbers, with a list.
-fn serve(dev: &Cpu, answer: impl Fn(&str, &[i64]) -> Result<Vec<f64>>) -> Result<()> {
-    println!("\"Tensure at {}\"", dev.simd_level());
-    for line in std::io::stdin().lines().map_while(std::io::Result::ok) {
-        let mut words = line.split(' ');
-        let request = words.next().unwrap_or_default();
-        let numbers = Vec::from_iter(words.map(|word| word.parse().expect("a whole number")));
-        println!("{:?}", answer(request, &numbers)?);
-    }
-    Ok(())
 }

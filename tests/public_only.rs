@@ -53,6 +53,7 @@ mod optim {
 #[path = "../src/models"]
 mod models {
     mod adapter;
+    mod any_llama;
     mod audio;
     mod bert;
     mod block;

@@ -16,6 +16,7 @@
 //! ```
 
 mod adapter;
+mod any_llama;
 #[cfg(feature = "audio")]
 mod audio;
 pub mod bert;
@@ -44,6 +45,7 @@ pub mod vit;
 pub mod whisper;
 
 pub use adapter::{load_adapter, save_adapter};
+pub use any_llama::{AnyFamily, AnyLlama};
 #[cfg(feature = "audio")]
 pub use audio::{Audio, LogMel};
 pub use bert::{Bert, BertConfig, MiniLm};

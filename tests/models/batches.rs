@@ -8,7 +8,7 @@ use tensure::prelude::*;
 use tensure::{ErrorKind, Result};
 
 use crate::common::{assert_close, assert_error};
-use crate::decoders::{AnyLlama, gpt2, llama};
+use crate::decoders::{gpt2, llama};
 use crate::{fixture, on_every_device};
 
 on_every_device!(each_row_gives_what_it_gives_alone, searches_agree_with_transformers);

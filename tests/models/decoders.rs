@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 use tensure::ErrorKind;
-use tensure::models::llama::{Family, Options, Variant};
 use tensure::models::*;
 use tensure::prelude::*;
 
@@ -11,24 +10,7 @@ use crate::{fixture, on_every_device, values};
 
 on_every_device!(they_agree_with_transformers, padding_may_stand_anywhere);
 
-/// Any of Llama's relatives, so that the tests are compiled once for all.
-#[derive(Clone, Debug)]
-pub struct Relative;
-
-impl Family for Relative {
-    fn options(config: &ConfigFile) -> tensure::Result<Options> {
-        match config.text("model_type")? {
-            Some("qwen2") => Qwen2Family::options(config),
-            Some("qwen3") => Qwen3Family::options(config),
-            Some("mistral") => MistralFamily::options(config),
-            _ => <AnySize as LlamaConfig>::options(config),
-        }
-    }
-}
-
-pub type AnyLlama<D = Cpu> = Llama<Variant<Relative, AnySize>, f32, D>;
-
-pub fn llama<D: Device>(dev: &D, name: &str) -> AnyLlama<D> {
+pub fn llama<D: Device>(dev: &D, name: &str) -> AnyLlama<f32, D> {
     AnyLlama::pretrained(dev, fixture(name)).unwrap()
 }
 
@@ -182,7 +164,8 @@ fn configured(name: &str, changes: Value, without: &[&str]) -> ConfigFile {
 fn windows_are_read_as_transformers_reads_them() {
     let windows = |name, changes, without: &[&str]| {
         let model =
-            AnyLlama::from_config(&Cpu::default(), &configured(name, changes, without)).unwrap();
+            AnyLlama::<f32>::from_config(&Cpu::default(), &configured(name, changes, without))
+                .unwrap();
         Vec::from_iter(model.layers.iter().map(|block| block.self_attn.window))
     };
     assert_eq!(windows("mistral", json!({"sliding_window": null}), &[]), [None, None]);
@@ -210,7 +193,8 @@ fn a_setting_that_is_not_implemented_is_named() {
         ("mistral", json!({"sliding_window": 0}), "sliding_window"),
         ("mistral", json!({"is_causal": false}), "is_causal"),
     ] {
-        let error = AnyLlama::from_config(&dev, &configured(name, changes, &[])).unwrap_err();
+        let error =
+            AnyLlama::<f32>::from_config(&dev, &configured(name, changes, &[])).unwrap_err();
         assert!(error.to_string().contains(key), "{error}");
     }
     let wrong = Qwen3::<AnySize>::pretrained(&dev, fixture("qwen2"));
@@ -237,6 +221,6 @@ fn attention_dropout_is_live_in_training_alone() {
             configured("gpt2", json!({"attn_pdrop": p, "resid_pdrop": 0, "embd_pdrop": 0}), &[]);
         check(Gpt2::<AnySize>::from_config(&dev, &config).unwrap(), p > 0.0);
         let config = configured("qwen2", json!({"attention_dropout": p}), &[]);
-        check(AnyLlama::from_config(&dev, &config).unwrap(), p > 0.0);
+        check(AnyLlama::<f32>::from_config(&dev, &config).unwrap(), p > 0.0);
     }
 }
