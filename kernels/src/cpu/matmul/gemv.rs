@@ -10,6 +10,7 @@ use super::pack;
 use super::widen::{FloatMatrix, Widen, with_matrix};
 use crate::Result;
 use crate::cpu::block::Scratch;
+use crate::cpu::cache::prefetch;
 use crate::cpu::isa::{AnyIsa, Isa, Register};
 
 /// The terms that a dot product sums at once. Longer sums go in pieces, which keeps them accurate.
@@ -120,11 +121,13 @@ fn add_dots<W: Widen>(
         while left > 0 {
             let rows = few.block(row..row + left.min(TOGETHER), 0..few.columns);
             let out = out.wrapping_add(row * steps[0]);
+            let place = [first, apart, row / TOGETHER];
             // SAFETY: the sizes and the runs were checked, and `out` is at the first of these rows.
             unsafe {
                 match left {
-                    1 => dots::<_, W, 1>(isa, rows, many, [first, apart], out, steps),
-                    _ => dots::<_, W, TOGETHER>(isa, rows, many, [first, apart], out, steps),
+                    1 => dots::<_, W, 1>(isa, rows, many, place, out, steps),
+                    2 => dots::<_, W, 2>(isa, rows, many, place, out, steps),
+                    _ => dots::<_, W, TOGETHER>(isa, rows, many, place, out, steps),
                 }
             }
             (row, left) = (row + rows.rows, left - rows.rows);
@@ -133,6 +136,8 @@ fn add_dots<W: Widen>(
 }
 
 /// Adds the dot products of at most `R` rows with the rows `first`, `first + apart` and so on of `many`.
+/// It is pass number `pass` over those. After the first they are in the cache, and memory would be
+/// idle, so each further pass prefetches the next row of two streams.
 ///
 /// # Safety
 /// The rows are runs of one length. The product of rows `i` and `j` is writable at `out` plus `steps`
@@ -143,7 +148,7 @@ unsafe fn dots<S: Isa, W: Widen, const R: usize>(
     isa: S,
     few: Matrix<'_, f32>,
     many: Matrix<'_, W>,
-    [first, apart]: [usize; 2],
+    [first, apart, pass]: [usize; 3],
     out: *mut f32,
     steps: [usize; 2],
 ) {
@@ -156,8 +161,15 @@ unsafe fn dots<S: Isa, W: Widen, const R: usize>(
     for j in 0..STREAMS {
         others[j] = many.address((first + j * apart).min(many.rows - 1), 0);
     }
+    let next = if pass == 0 { 0 } else { many.row_stride };
+    let ahead = if pass % 2 == 1 { [others[0], others[1]] } else { [others[2], others[3]] };
+    let ahead = [ahead[0].wrapping_offset(next), ahead[1].wrapping_offset(next)];
     let mut sums = [[zero; STREAMS]; R];
     for at in (0..len / lanes).map(|vector| vector * lanes) {
+        if R > 1 {
+            prefetch(ahead[0].wrapping_add(at));
+            prefetch(ahead[1].wrapping_add(at));
+        }
         let mut factors = [zero; R];
         for i in 0..R {
             // SAFETY: every row has `len` elements, and the vector ends within them.
