@@ -1,4 +1,4 @@
-//! Continues a text:
+//! Continues texts:
 //! `cargo run --release --features models --example generate -- --prompt "Once upon a time"`.
 
 mod support;
@@ -7,47 +7,76 @@ use std::io::{Write, stdout};
 use std::process::ExitCode;
 
 use clap::Parser;
+use serde_json::json;
 use support::{Backend, Outcome, Program};
 use tensure::models::{
-    AnySize, Batch, Gpt2, LanguageCache, LanguageModel, Llama, Message, Pretrained, Sampling, Seq,
-    Source, Tokenizer,
+    AnyLlama, AnySize, Batch, Beams, CachedDecoder, Completion, Decoder, Finish, Gpt2,
+    LanguageCache, LanguageModel, Message, Pretrained, Request, Sampling, Seq, Source, T5,
+    Tokenizer, load_adapter,
 };
 use tensure::prelude::*;
 
-/// Prints a prompt, and its continuation as it comes.
+/// The options that only sampling has.
+const SAMPLING: [&str; 4] = ["temperature", "top_k", "top_p", "min_p"];
+
+/// Prints each prompt and its continuation. That of a lone prompt is printed as it comes.
 #[derive(Parser)]
 struct Options {
-    /// A GPT-2 or a Llama such as HuggingFaceTB/SmolLM2-135M-Instruct, by its name on the hub or its
-    /// folder, or a Llama in FILE.gguf or hf://OWNER/MODEL/FILE.gguf
+    /// A GPT-2, Llama, Mistral, Qwen2, Qwen3 or T5, such as HuggingFaceTB/SmolLM2-135M-Instruct, by its
+    /// name on the hub or its folder; or a Llama in FILE.gguf or hf://OWNER/MODEL/FILE.gguf
     #[arg(long, default_value = "openai-community/gpt2")]
     model: String,
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    prompt: String,
+    /// A LoRA adapter in PEFT's format, by its folder or its name on the hub
+    #[arg(long, value_name = "FOLDER")]
+    adapter: Option<String>,
+    /// Give it several times for a batch
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, required = true)]
+    prompt: Vec<String>,
+    /// Puts each prompt in the model's chat template, as the user's message
+    #[arg(long)]
+    chat: bool,
     /// The most tokens to add; the model can end the text before that
     #[arg(long, value_name = "N", default_value_t = 32)]
     tokens: usize,
+    /// Ends a text before this string; give it several times for several
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    stop: Vec<String>,
     /// Takes the likeliest token each time
-    #[arg(long, conflicts_with_all = ["temperature", "top_k", "top_p"])]
+    #[arg(long, conflicts_with_all = SAMPLING)]
     greedy: bool,
+    /// Searches with this many beams, and prints the best text
+    #[arg(long, value_name = "N", conflicts_with_all = SAMPLING)]
+    beams: Option<usize>,
+    /// A greater one makes the beams favour longer texts
+    #[arg(long, default_value_t = 1.0, requires = "beams", allow_negative_numbers = true)]
+    length_penalty: f64,
     #[arg(long, default_value_t = 1.0)]
     temperature: f64,
     #[arg(long, default_value_t = 50)]
     top_k: usize,
     #[arg(long, default_value_t = 1.0)]
     top_p: f64,
+    #[arg(long, default_value_t = 0.0)]
+    min_p: f64,
+    #[arg(long, default_value_t = 1.0)]
+    repetition_penalty: f64,
+    /// The seed of each prompt's draws
     #[arg(long, default_value_t = 0)]
     seed: u64,
-    /// Puts the prompt in the model's chat template, as the user's message
+    /// Prints a line of JSON for each prompt, with the tokens and their log probabilities
     #[arg(long)]
-    chat: bool,
+    json: bool,
+    /// Adds to that the likeliest tokens at each step
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "json")]
+    top_log_probs: usize,
     /// Keeps half-precision weights in that type, in half of the memory
     #[arg(long)]
     keep_half: bool,
     /// Keeps the keys and values of earlier tokens in f16, in half of the memory
     #[arg(long)]
     f16_cache: bool,
-    /// Prints the model's perplexity on the prompt, and adds nothing
-    #[arg(long)]
+    /// Prints the model's perplexity on each prompt, and adds nothing
+    #[arg(long, conflicts_with = "json")]
     perplexity: bool,
     #[arg(long, value_enum, default_value = "cpu")]
     device: Backend,
@@ -60,30 +89,119 @@ fn main() -> ExitCode {
 
 impl Program for Options {
     fn run<D: Device>(&self, dev: &D) -> Outcome {
-        dev.seed(self.seed);
         let source = Source::from(&self.model);
-        let is_gpt2 = source.config()?.text("model_type")? == Some("gpt2");
+        let config =
+            source.config()?.family(&["gpt2", "llama", "mistral", "qwen2", "qwen3", "t5"])?;
         // Before the weights, which can then take the memory that building it leaves.
         let tokenizer = Tokenizer::from_pretrained(&source)?.keep_special();
-        let options =
-            if self.keep_half { LoadOptions::new().keep_half() } else { LoadOptions::new() };
-        if is_gpt2 {
-            self.write(
-                &Gpt2::<AnySize, f32, D>::from_pretrained_with(dev, &source, options)?,
-                &source,
+        let encode = |prompt: &String| match self.chat {
+            true => tokenizer.encode_chat(&[Message::user(prompt)]),
+            false => tokenizer.encode(prompt),
+        };
+        let prompts = self.prompt.iter().map(encode).collect::<Result<Vec<_>, _>>()?;
+        match config.text("model_type")? {
+            Some("t5") if self.perplexity || self.f16_cache => {
+                Err("--perplexity and --f16-cache are not for a T5".into())
+            }
+            Some("t5") => {
+                let model: T5<AnySize, f32, D> = self.load(dev, &source)?;
+                self.write(model.decoding(), &tokenizer, &prompts, false)
+            }
+            Some("gpt2") => self.run_model(
+                &self.load::<Gpt2<AnySize, f32, D>, D>(dev, &source)?,
                 &tokenizer,
-            )
-        } else {
-            self.write(
-                &Llama::<AnySize, f32, D>::from_pretrained_with(dev, &source, options)?,
-                &source,
+                &prompts,
+            ),
+            _ => self.run_model(
+                &self.load::<AnyLlama<f32, D>, D>(dev, &source)?,
                 &tokenizer,
-            )
+                &prompts,
+            ),
         }
     }
 }
 
 impl Options {
+    fn load<M: Pretrained<D>, D: Device>(&self, dev: &D, source: &Source) -> Outcome<M> {
+        let options =
+            if self.keep_half { LoadOptions::new().keep_half() } else { LoadOptions::new() };
+        let mut model = M::from_pretrained_with(dev, source, options)?;
+        if let Some(adapter) = &self.adapter {
+            load_adapter(&mut model, adapter)?;
+            model.freeze();
+        }
+        Ok(model)
+    }
+
+    fn run_model<D: Device>(
+        &self,
+        model: &impl LanguageModel<f32, D>,
+        tokenizer: &Tokenizer,
+        prompts: &[Vec<i64>],
+    ) -> Outcome {
+        if self.perplexity {
+            return prompts.iter().try_for_each(|prompt| self.score(model, prompt));
+        }
+        let decoder = CachedDecoder::new(model);
+        let decoder = if self.f16_cache { decoder.cache_in_f16() } else { decoder };
+        self.write(decoder, tokenizer, prompts, !self.chat)
+    }
+
+    /// A text that `continues` its prompt follows it directly, and an answer starts a line.
+    fn write<D: Device>(
+        &self,
+        decoder: impl Decoder<D>,
+        tokenizer: &Tokenizer,
+        prompts: &[Vec<i64>],
+        continues: bool,
+    ) -> Outcome {
+        let temperature = if self.greedy || self.beams.is_some() { 0.0 } else { self.temperature };
+        let sampling = Sampling::new()
+            .temperature(temperature)
+            .top_k(self.top_k)
+            .top_p(self.top_p)
+            .min_p(self.min_p);
+        let request = |prompt: &Vec<i64>| -> Outcome<_> {
+            Ok(Request::new(prompt, self.tokens)
+                .sampling(sampling)
+                .seed(self.seed)
+                .repetition_penalty(self.repetition_penalty)
+                .top_log_probs(self.top_log_probs)
+                .text(tokenizer.stream(if continues { prompt } else { &[] })?)
+                .stop(&self.stop))
+        };
+        let requests = prompts.iter().map(request).collect::<Outcome<Vec<_>>>()?;
+        let (mut out, gap) = (stdout().lock(), if continues { "" } else { "\n" });
+
+        let completions = if let Some(count) = self.beams {
+            let beams = Beams::new(count).length_penalty(self.length_penalty);
+            decoder
+                .beam_search(requests, beams)?
+                .into_iter()
+                .map(|mut best| best.remove(0))
+                .collect()
+        } else if self.json || prompts.len() > 1 {
+            decoder.generate(requests)?.finish()?
+        } else {
+            let steps = decoder.generate(requests)?;
+            write!(out, "{}{gap}", self.prompt[0])?;
+            out.flush()?;
+            for step in steps {
+                write!(out, "{}", step?.text)?;
+                out.flush()?;
+            }
+            return Ok(writeln!(out)?);
+        };
+        for (number, (prompt, completion)) in self.prompt.iter().zip(&completions).enumerate() {
+            match (self.json, number) {
+                (true, _) => writeln!(out, "{}", as_json(prompt, completion))?,
+                (false, 0) => writeln!(out, "{prompt}{gap}{}", completion.text)?,
+                (false, _) => writeln!(out, "\n{prompt}{gap}{}", completion.text)?,
+            }
+        }
+        Ok(())
+    }
+
     /// Scores each token but the first, a few at a time, since the logits of all would be large.
     fn score<D: Device>(&self, model: &impl LanguageModel<f32, D>, tokens: &[i64]) -> Outcome {
         let Some((_, targets @ [_, ..])) = tokens.split_first() else {
@@ -103,35 +221,20 @@ impl Options {
             (total / count as f64).exp()
         )?)
     }
+}
 
-    fn write<D: Device>(
-        &self,
-        model: &impl LanguageModel<f32, D>,
-        source: &Source,
-        tokenizer: &Tokenizer,
-    ) -> Outcome {
-        let prompt = if self.chat {
-            tokenizer.encode_chat(&[Message::user(&self.prompt)])?
-        } else {
-            tokenizer.encode(&self.prompt)?
-        };
-        if self.perplexity {
-            return self.score(model, &prompt);
-        }
-        let temperature = if self.greedy { 0.0 } else { self.temperature };
-        let sampling = Sampling::new().temperature(temperature).top_k(self.top_k).top_p(self.top_p);
-        let ends = source.config()?.numbers("eos_token_id")?.unwrap_or_default();
-        let tokens = model.generate(&prompt, self.tokens, sampling)?;
-        let tokens = if self.f16_cache { tokens.cache_in_f16() } else { tokens };
-
-        let mut out = stdout().lock();
-        write!(out, "{}{}", self.prompt, if self.chat { "\n" } else { "" })?;
-        out.flush()?;
-        let mut text = tokenizer.stream(&prompt)?;
-        for token in tokens.until(ends.into_iter().map(|end| end as i64)) {
-            write!(out, "{}", text.push(token?)?)?;
-            out.flush()?;
-        }
-        Ok(writeln!(out, "{}", text.finish()?)?)
-    }
+fn as_json(prompt: &str, completion: &Completion) -> serde_json::Value {
+    let steps = || completion.log_probs.iter();
+    json!({
+        "prompt": prompt,
+        "text": completion.text,
+        "tokens": completion.tokens,
+        "log_probs": Vec::from_iter(steps().map(|step| step.chosen)),
+        "top_log_probs": Vec::from_iter(steps().map(|step| &step.top)),
+        "finish": match completion.finish {
+            Finish::EndToken(_) => "end token",
+            Finish::Stop(_) => "stop string",
+            _ => "length",
+        },
+    })
 }

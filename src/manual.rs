@@ -36,5 +36,8 @@ pages!(Models "../docs/models.md" Porting "../docs/porting.md");
 #[cfg(all(feature = "text", feature = "images", feature = "audio"))]
 pages!(Inputs "../docs/inputs.md");
 
+#[cfg(feature = "text")]
+pages!(Generation "../docs/generation.md");
+
 #[cfg(feature = "quantized")]
 pages!(Precision "../docs/precision.md");

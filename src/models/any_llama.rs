@@ -1,7 +1,9 @@
 //! Llama or one of its relatives, as the checkpoint says.
 
-use super::llama::{Family, Options, Variant};
-use super::{AnySize, ConfigFile, Llama, LlamaConfig, MistralFamily, Qwen2Family, Qwen3Family};
+use super::llama::{Family, Llama, LlamaConfig, Options, Variant};
+use super::mistral::MistralFamily;
+use super::qwen::{Qwen2Family, Qwen3Family};
+use super::{AnySize, ConfigFile};
 use crate::{Cpu, Result};
 
 /// A Llama, Mistral, Qwen2 or Qwen3 of any size, for a program whose user names the checkpoint.

@@ -7,7 +7,7 @@ use tensure::models::*;
 use tensure::prelude::*;
 use tensure::{ErrorKind, Result};
 
-use crate::common::{assert_close, assert_error};
+use crate::common::{assert_close, assert_error, example, printed};
 use crate::decoders::{gpt2, llama};
 use crate::{fixture, on_every_device};
 
@@ -310,4 +310,28 @@ fn a_batch_can_hold_its_cache_in_f16_and_move_to_another_thread() {
     let wide = first_scores(model.generate_batch(requests()).unwrap().finish().unwrap());
     assert_close(&narrow, &wide, 1e-2, "in f16");
     assert_ne!(narrow, wide);
+}
+
+#[test]
+fn the_example_gives_a_prompt_the_same_text_in_a_batch() {
+    let run = |arguments: &[&str]| {
+        let mut generate = example("generate")?;
+        generate.arg("--model").arg(fixture("gguf/halves-00001-of-00002.gguf"));
+        Some(printed(generate.args(["--tokens", "6"]).args(arguments)))
+    };
+    for options in [&["--min-p", "0.1", "--repetition-penalty", "1.2"][..], &["--beams", "2"]] {
+        let with = |prompts: &[&str]| run(&[options, prompts].concat());
+        let Some(both) = with(&["--prompt", "ab", "--prompt", "b a b a"]) else { return };
+        let alone = ["ab", "b a b a"].map(|prompt| with(&["--prompt", prompt]).unwrap());
+        assert_eq!(both, alone.join("\n"));
+    }
+
+    let json = |more: &[&str]| -> Value {
+        let arguments = [&["--prompt", "ab", "--greedy", "--json", "--top-log-probs", "1"], more];
+        serde_json::from_str(&run(&arguments.concat()).unwrap()).unwrap()
+    };
+    let whole = json(&[]);
+    assert_eq!(whole["top_log_probs"][0][0][1], whole["log_probs"][0]);
+    let stopped = json(&["--stop", whole["text"].as_str().unwrap()]);
+    assert_eq!([&stopped["text"], &stopped["finish"]], ["", "stop string"]);
 }

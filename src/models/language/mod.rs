@@ -1,28 +1,23 @@
 //! What every model that predicts the next token can do.
 
-mod batch;
-mod beams;
 mod cache;
 mod cached;
 mod config;
 mod decoder;
 mod decoder_only;
-mod draft;
 mod positions;
 mod request;
 mod sampling;
 mod single;
 mod text;
 
-pub use self::batch::Completions;
-pub use self::beams::Beams;
 pub use self::cache::{LanguageCache, LanguageCacheOf};
 pub use self::cached::CachedDecoder;
 pub use self::config::GenerationConfig;
-pub use self::decoder::{Decoder, NextLogits};
+pub use self::decoder::{Beams, Completions, Decoder, NextLogits};
 pub use self::decoder_only::DecoderOnly;
 pub use self::positions::Positions;
-pub use self::request::{Completion, Finish, LogProbs, Request, Step};
+pub use self::request::{Completion, Delta, Finish, LogProbs, Request};
 pub use self::sampling::Sampling;
 pub use self::single::Generation;
 pub use self::text::Detokenizer;

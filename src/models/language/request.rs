@@ -133,7 +133,7 @@ pub struct LogProbs {
 /// What one request gained in one step of a batch.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Step {
+pub struct Delta {
     /// The request's place in the batch.
     pub request: usize,
     /// The new token. There is none if the model chose an end token.

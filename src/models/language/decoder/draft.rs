@@ -2,8 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::text::Text;
-use super::{Completion, Decoder, Finish, LogProbs, NextLogits, Request, Step};
+use super::{Completion, Decoder, Delta, Finish, LogProbs, NextLogits, Request, Text};
 use crate::prelude::*;
 use crate::{Error, Result};
 
@@ -127,7 +126,7 @@ impl<'a> Draft<'a> {
         (number, request): (usize, &Request<'_>),
         token: i64,
         log_probs: &[f32],
-    ) -> Result<Step> {
+    ) -> Result<Delta> {
         let top = greatest(log_probs, request.alternatives);
         let log_probs = LogProbs { chosen: log_probs[token as usize], top };
         self.completion.score += log_probs.chosen;
@@ -144,7 +143,7 @@ impl<'a> Draft<'a> {
         let finish = stop.map(Finish::Stop).or(finish);
         self.completion.text += &text;
         self.completion.finish = finish.clone().unwrap_or(Finish::Length);
-        Ok(Step { request: number, token, log_probs: Some(log_probs), text, finish })
+        Ok(Delta { request: number, token, log_probs: Some(log_probs), text, finish })
     }
 }
 

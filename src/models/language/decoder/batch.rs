@@ -5,11 +5,11 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use super::draft::{self, Draft, Scores, of_request};
-use super::{Completion, Decoder, Finish, Request, Step};
+use super::{Completion, Decoder, Delta, Finish, Request};
 use crate::Result;
 use crate::prelude::*;
 
-/// The [`Step`]s of a batch as they come: a round for all unfinished requests, then the next. It
+/// The [`Delta`]s of a batch as they come: a round for all unfinished requests, then the next. It
 /// ends after an error.
 #[must_use = "a token is computed only when it is asked for"]
 pub struct Completions<'a, M, D = Cpu> {
@@ -20,7 +20,7 @@ pub struct Completions<'a, M, D = Cpu> {
     streams: Vec<Cpu>,
     /// The request of each of the decoder's rows, and its latest token unless it has finished.
     rows: Vec<(usize, Option<i64>)>,
-    ready: VecDeque<Step>,
+    ready: VecDeque<Delta>,
     has_failed: bool,
     device: PhantomData<D>,
 }
@@ -30,7 +30,7 @@ impl<'a, M: Decoder<D>, D: Device> Completions<'a, M, D> {
         let drafts = draft::begin(&decoder, &mut requests)?;
         let rows = Vec::from_iter((0..requests.len()).map(|request| (request, None)));
         let empty = requests.iter().enumerate().filter(|(_, request)| request.max_tokens == 0);
-        let ready = VecDeque::from_iter(empty.map(|(request, _)| Step {
+        let ready = VecDeque::from_iter(empty.map(|(request, _)| Delta {
             request,
             token: None,
             log_probs: None,
@@ -109,9 +109,9 @@ fn stream(request: &Request<'_>, dev: &impl Device) -> Result<Cpu> {
 }
 
 impl<M: Decoder<D>, D: Device> Iterator for Completions<'_, M, D> {
-    type Item = Result<Step>;
+    type Item = Result<Delta>;
 
-    fn next(&mut self) -> Option<Result<Step>> {
+    fn next(&mut self) -> Option<Result<Delta>> {
         if self.ready.is_empty()
             && !self.has_failed
             && let Err(error) = no_grad(|| self.round())

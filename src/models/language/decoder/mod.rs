@@ -1,6 +1,13 @@
 //! What generation needs of a model.
 
-use super::{Beams, Completion, Completions, Request, beams};
+mod batch;
+mod beams;
+mod draft;
+
+pub use self::batch::Completions;
+pub use self::beams::Beams;
+use super::text::Text;
+use super::{Completion, Delta, Finish, LogProbs, Request};
 use crate::Result;
 use crate::models::Batch;
 use crate::prelude::*;
