@@ -1,6 +1,6 @@
 //! Llama or one of its relatives, as the checkpoint says.
 
-use super::llama::{Family, Llama, LlamaConfig, Options, Variant};
+use super::llama::{Family, FamilyOptions, Llama, LlamaConfig, Variant};
 use super::mistral::MistralFamily;
 use super::qwen::{Qwen2Family, Qwen3Family};
 use super::{AnySize, ConfigFile};
@@ -14,7 +14,7 @@ pub type AnyLlama<E = f32, D = Cpu> = Llama<Variant<AnyFamily, AnySize>, E, D>;
 pub struct AnyFamily;
 
 impl Family for AnyFamily {
-    fn options(config: &ConfigFile) -> Result<Options> {
+    fn options(config: &ConfigFile) -> Result<FamilyOptions> {
         match config.family(&["llama", "mistral", "qwen2", "qwen3"])?.text("model_type")? {
             Some("mistral") => MistralFamily::options(config),
             Some("qwen2") => Qwen2Family::options(config),

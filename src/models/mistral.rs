@@ -1,6 +1,6 @@
 //! Mistral: a Llama whose attention can have a sliding window.
 
-use super::llama::{Family, Options, Variant};
+use super::llama::{Family, FamilyOptions, Variant};
 use super::{ConfigFile, Llama};
 use crate::{Cpu, Result};
 
@@ -12,7 +12,7 @@ pub type Mistral<C, E = f32, D = Cpu> = Llama<Variant<MistralFamily, C>, E, D>;
 pub struct MistralFamily;
 
 impl Family for MistralFamily {
-    fn options(config: &ConfigFile) -> Result<Options> {
+    fn options(config: &ConfigFile) -> Result<FamilyOptions> {
         let config = config.family(&["mistral"])?;
         // transformers takes such a file for another family's.
         let is_mixed = config.contains("layer_types");
@@ -21,7 +21,7 @@ impl Family for MistralFamily {
             Argument,
             "config.json has `layer_types`, which Mistral does not support"
         );
-        let mut options = Options::default();
+        let mut options = FamilyOptions::default();
         if !config.is_null("sliding_window") {
             options.window = Some(config.size_or("sliding_window", 4096)?);
         }

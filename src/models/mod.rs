@@ -86,7 +86,7 @@ dim!(
 /// The numbers of the tokens of some texts.
 pub type Tokens<D = Cpu> = Tensor<(Batch, Seq), i64, D>;
 
-/// Which tokens are real, and not padding.
+/// True at real tokens, and false at padding.
 pub type Mask<D = Cpu> = Tensor<(Batch, Seq), bool, D>;
 
 /// For each head and token, the weight that attention gives to each token that it can see.

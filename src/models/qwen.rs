@@ -1,6 +1,6 @@
 //! Qwen2, a Llama with biases on its queries, keys and values, and Qwen3, which has norms there.
 
-use super::llama::{Family, Options, Variant};
+use super::llama::{Family, FamilyOptions, Variant};
 use super::{ConfigFile, Llama};
 use crate::{Cpu, Result};
 
@@ -19,7 +19,7 @@ pub struct Qwen2Family;
 pub struct Qwen3Family;
 
 impl Family for Qwen2Family {
-    fn options(config: &ConfigFile) -> Result<Options> {
+    fn options(config: &ConfigFile) -> Result<FamilyOptions> {
         let mut options = windows(&config.family(&["qwen2"])?)?;
         options.qkv_bias = true;
         Ok(options)
@@ -27,7 +27,7 @@ impl Family for Qwen2Family {
 }
 
 impl Family for Qwen3Family {
-    fn options(config: &ConfigFile) -> Result<Options> {
+    fn options(config: &ConfigFile) -> Result<FamilyOptions> {
         let mut options = windows(&config.family(&["qwen3"])?)?;
         options.qkv_bias = config.flag("attention_bias")? == Some(true);
         options.output_bias = options.qkv_bias;
@@ -38,8 +38,8 @@ impl Family for Qwen3Family {
 }
 
 /// The sliding window, and the layers that do without it.
-fn windows(config: &ConfigFile) -> Result<Options> {
-    let mut options = Options::default();
+fn windows(config: &ConfigFile) -> Result<FamilyOptions> {
+    let mut options = FamilyOptions::default();
     if config.flag("use_sliding_window")? == Some(true) && !config.is_null("sliding_window") {
         options.window = Some(config.size_or("sliding_window", 4096)?);
     }

@@ -335,3 +335,26 @@ fn the_example_gives_a_prompt_the_same_text_in_a_batch() {
     let stopped = json(&["--stop", whole["text"].as_str().unwrap()]);
     assert_eq!([&stopped["text"], &stopped["finish"]], ["", "stop string"]);
 }
+
+#[test]
+fn the_example_applies_an_adapter() {
+    let Some(mut generate) = example("generate") else { return };
+    let (folder, adapter) = (tempfile::tempdir().unwrap(), fixture("../lora/llama"));
+    for file in ["config.json", "model.safetensors"] {
+        std::fs::copy(fixture("llama").join(file), folder.path().join(file)).unwrap();
+    }
+    let words = String::from_iter(('a'..='r').map(|letter| format!("{letter}\n")));
+    let vocabulary = format!("[PAD]\n[UNK]\n[MASK]\n[CLS]\n[SEP]\n{words}");
+    std::fs::write(folder.path().join("vocab.txt"), vocabulary).unwrap();
+    generate.arg("--model").arg(folder.path()).arg("--adapter").arg(&adapter);
+    let output = printed(generate.args(["--prompt", "c a", "--greedy", "--json", "--tokens", "4"]));
+    let found: Vec<f32> =
+        from_value(serde_json::from_str::<Value>(&output).unwrap()["log_probs"].take()).unwrap();
+
+    let mut model = llama(&Cpu::default(), "llama");
+    let run = |model: &AnyLlama| chosen(&model.complete(Request::new(&[3, 7, 5, 4], 4)).unwrap());
+    let plain = run(&model);
+    load_adapter(&mut model, adapter).unwrap();
+    assert_close(&found, &run(&model), 1e-5, "adapted");
+    assert_ne!(plain, run(&model));
+}

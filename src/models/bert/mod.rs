@@ -9,9 +9,10 @@ pub use parts::{Block, Embeddings};
 pub(super) use parts::{Settings, adapt_encoder, word_embeddings};
 pub use pooling::Pooling;
 
+pub use super::Mask;
 use super::classifier::{TextEncoder, TextHead, head_dropout};
 use super::layers::each_state;
-use super::{AnySize, Batch, ConfigFile, PerToken, Pretrained, Seq, Source, Tokens};
+use super::{AnySize, Batch, ConfigFile, PerToken, Pretrained, Source, Tokens};
 use crate::prelude::*;
 use crate::{Result, operation, try_fused};
 
@@ -56,9 +57,6 @@ impl BertConfig for AnySize {
 
 /// `sentence-transformers/all-MiniLM-L6-v2`.
 pub type MiniLm<E = f32, D = Cpu> = Bert<MiniLmConfig, E, D>;
-
-/// True at real tokens, and false at padding.
-pub type Mask<D = Cpu> = Tensor<(Batch, Seq), bool, D>;
 
 /// BERT's encoder. Its `forward` takes texts with no padding. The pooler is part of a
 /// [`TextClassifier`](super::TextClassifier).

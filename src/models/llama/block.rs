@@ -1,6 +1,6 @@
 //! One block of a Llama, and its two parts.
 
-use super::{LlamaConfig, Options};
+use super::{FamilyOptions, LlamaConfig};
 use crate::models::{Batch, BlockSettings, HeadWidth, PerToken, Positions, Seq};
 use crate::nn::{HoldsKeys, RotaryTable};
 use crate::prelude::*;
@@ -75,7 +75,7 @@ impl<C: LlamaConfig, E: Float, D: Device> Block<C, E, D> {
         dev: &D,
         settings: &BlockSettings<C::Width, C::Hidden, C::Heads>,
         key_heads: C::KeyHeads,
-        options: &Options,
+        options: &FamilyOptions,
     ) -> Result<Self> {
         let BlockSettings { width, hidden, heads, head_width: each, .. } = *settings;
         let (queries, keys) = (QueryWidth(heads.size() * each), KeyWidth(key_heads.size() * each));

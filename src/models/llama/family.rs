@@ -10,7 +10,7 @@ use crate::models::ConfigFile;
 /// The choices in which a [`Family`] can differ. The default has none of them.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Options {
+pub struct FamilyOptions {
     /// Whether the projections to queries, keys and values have biases.
     pub qkv_bias: bool,
     /// Whether the projection of the joined heads has one.
@@ -27,18 +27,18 @@ pub struct Options {
     pub full_layers: Vec<usize>,
 }
 
-/// A family that is a [`Llama`](super::Llama) with other [`Options`], as Qwen2, Qwen3 and Mistral are.
+/// A family that is a [`Llama`](super::Llama) with other [`FamilyOptions`], as Qwen2, Qwen3 and Mistral are.
 ///
 /// ```
-/// use tensure::models::llama::{Family, Options, Variant};
+/// use tensure::models::llama::{Family, FamilyOptions, Variant};
 /// use tensure::models::{AnySize, ConfigFile, Llama};
 ///
 /// #[derive(Clone, Debug)]
 /// struct Local;
 ///
 /// impl Family for Local {
-///     fn options(config: &ConfigFile) -> tensure::Result<Options> {
-///         let mut options = Options::default();
+///     fn options(config: &ConfigFile) -> tensure::Result<FamilyOptions> {
+///         let mut options = FamilyOptions::default();
 ///         options.window = Some(config.family(&["local"])?.size("sliding_window")?);
 ///         Ok(options)
 ///     }
@@ -48,7 +48,7 @@ pub struct Options {
 /// ```
 pub trait Family: Clone + Debug + Send + Sync + 'static {
     /// Reads its choices. It refuses another family's file, and settings that it does not implement.
-    fn options(config: &ConfigFile) -> Result<Options>;
+    fn options(config: &ConfigFile) -> Result<FamilyOptions>;
 }
 
 /// The configuration of a model of the family `F`, with the sizes of `C`.
@@ -64,7 +64,7 @@ impl<F: Family, C: LlamaConfig> LlamaConfig for Variant<F, C> {
     type Layers = C::Layers;
     type Context = C::Context;
 
-    fn options(config: &ConfigFile) -> Result<Options> {
+    fn options(config: &ConfigFile) -> Result<FamilyOptions> {
         F::options(config)
     }
 }

@@ -7,7 +7,7 @@ mod rope;
 use std::fmt::Debug;
 
 pub use self::block::{Angles, Block, KeyWidth, Mlp, QueryWidth, SelfAttention};
-pub use self::family::{Family, Options, Variant};
+pub use self::family::{Family, FamilyOptions, Variant};
 use super::transformer::{attention_weights, head};
 use super::{
     AnySize, AttentionWeights, Batch, BlockSettings, ConfigFile, DecoderOnly, GenerationConfig,
@@ -35,11 +35,16 @@ pub trait LlamaConfig: Clone + Debug + Send + Sync + 'static {
     type Context: Dim;
 
     /// The choices of its family, which is Llama's own unless it is a [`Variant`].
-    fn options(config: &ConfigFile) -> Result<Options> {
+    fn options(config: &ConfigFile) -> Result<FamilyOptions> {
         config.family(&["llama"])?.expect("rope_interleaved", false)?;
         let bias = config.flag("attention_bias")? == Some(true);
         let mlp_bias = config.flag("mlp_bias")? == Some(true);
-        Ok(Options { qkv_bias: bias, output_bias: bias, mlp_bias, ..Options::default() })
+        Ok(FamilyOptions {
+            qkv_bias: bias,
+            output_bias: bias,
+            mlp_bias,
+            ..FamilyOptions::default()
+        })
     }
 }
 
