@@ -17,20 +17,20 @@ const MAX_BEAMS: usize = 1024;
 pub struct Beams {
     count: usize,
     length_penalty: f64,
-    patience: Patience,
+    patience: Until,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Patience {
-    UntilFull,
-    UntilUnlikely,
-    UntilImpossible,
+enum Until {
+    Full,
+    Unlikely,
+    Impossible,
 }
 
 impl Beams {
     /// A search with this many beams, from 1 to 1,024: transformers' `num_beams`.
     pub fn new(count: usize) -> Self {
-        Self { count, length_penalty: 1.0, patience: Patience::UntilUnlikely }
+        Self { count, length_penalty: 1.0, patience: Until::Unlikely }
     }
 
     /// A text's score is its log probability divided by its length to this power, which is 1 at
@@ -41,12 +41,12 @@ impl Beams {
 
     /// Ends as soon as each beam has a finished text: transformers' `early_stopping=True`.
     pub fn early_stopping(self) -> Self {
-        Self { patience: Patience::UntilFull, ..self }
+        Self { patience: Until::Full, ..self }
     }
 
     /// Ends only when no beam could do better at any length: transformers' `early_stopping="never"`.
     pub fn exhaustive(self) -> Self {
-        Self { patience: Patience::UntilImpossible, ..self }
+        Self { patience: Until::Impossible, ..self }
     }
 
     fn score(&self, sum: f32, length: usize) -> f32 {
@@ -167,10 +167,9 @@ impl<'a> Search<'a> {
         self.finished.truncate(beams.count);
 
         if let Some((best, worst)) = self.live.first().zip(self.finished.get(beams.count - 1)) {
-            let can_grow =
-                beams.patience == Patience::UntilImpossible && beams.length_penalty > 0.0;
+            let can_grow = beams.patience == Until::Impossible && beams.length_penalty > 0.0;
             let hope = beams.score(best.sum, if can_grow { request.max_tokens } else { length });
-            if beams.patience == Patience::UntilFull || hope <= worst.score {
+            if beams.patience == Until::Full || hope <= worst.score {
                 self.live.clear();
             }
         }
