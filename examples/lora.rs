@@ -36,7 +36,7 @@ struct Options {
     /// The ends of the layers' paths, such as q_proj,v_proj [default: all but the last layer]
     #[arg(long, value_delimiter = ',')]
     targets: Option<Vec<String>>,
-    #[arg(long, default_value_t = 40)]
+    #[arg(long, default_value_t = 30)]
     steps: usize,
     /// The pieces of the text in each step
     #[arg(long, default_value = "4")]

@@ -39,5 +39,8 @@ pages!(Inputs "../docs/inputs.md");
 #[cfg(feature = "text")]
 pages!(Generation "../docs/generation.md");
 
+#[cfg(feature = "text")]
+pages!(Finetuning "../docs/finetuning.md");
+
 #[cfg(feature = "quantized")]
 pages!(Precision "../docs/precision.md");

@@ -99,6 +99,44 @@ fn encoder_block<D: Device>(dev: &D) {
     );
 }
 
+#[test]
+fn an_attention_s_last_projection_follows_the_attention_and_the_file_s_version() {
+    let change = |settings: Value| {
+        let folder = tempfile::tempdir().unwrap();
+        let config = folder.path().join("config.json");
+        std::fs::write(&config, settings.to_string()).unwrap();
+        let mut block = EncoderBlock::<8, 2, 12>::new(&Cpu::default());
+        block.self_attn.out_proj.weight.set(&Cpu::default().zeros());
+        let adapter = LoraAdapter::open_files(config, adapter("block").join(WEIGHTS)).unwrap();
+        adapter.attach(&mut block).unwrap();
+        block.self_attn.out_proj.weight.tensor().to_vec()
+    };
+    let twice = change(json!({ "peft_version": "0.22.0", "lora_alpha": 16 }));
+    assert_eq!(change(json!({ "peft_version": "0.17.1" })), twice);
+    assert_eq!(
+        change(json!({ "peft_version": "1.0.0", "alpha_pattern": { "self_attn": 16 } })),
+        twice
+    );
+    assert_ne!(change(json!({ "peft_version": "0.21.1.dev0" })), twice);
+}
+
+#[test]
+fn a_vit_s_adapter_has_the_paths_of_transformers_layers() {
+    let (dev, folder) = (Cpu::default(), tempfile::tempdir().unwrap());
+    let mut base = Vit::<AnySize>::pretrained(&dev, fixture("families/vit")).unwrap();
+    let mut model = base.clone();
+    let targets = ["0.attention.attention.key", "0.attention.output.dense", "0.output.dense"];
+    tensure::nn::Lora::new(1).targets(targets).attach(&mut model).unwrap();
+    save_adapter(&model, &folder, "vit").unwrap();
+    let saved = StateDict::open(folder.path().join(WEIGHTS)).unwrap();
+    let layers = saved.part("base_model.model.vit.layers.0");
+    let layers =
+        Vec::from_iter(layers.names().filter_map(|name| name.strip_suffix(".lora_A.weight")));
+    assert_eq!(layers, ["attention.k_proj", "attention.o_proj", "mlp.fc2"]);
+    load_adapter(&mut base, folder.path()).unwrap();
+    assert_eq!(base.summary().to_string(), model.summary().to_string());
+}
+
 /// Loads the Llama's adapter with one more setting, and its tensors changed.
 fn load_changed(key: &str, value: Value, change: impl Fn(&mut StateDict)) -> tensure::Result<()> {
     let (folder, file) = (tempfile::tempdir().unwrap(), "adapter_config.json");

@@ -141,6 +141,32 @@ fn a_sentence_piece_tokenizer_merges_by_score() {
 }
 
 #[test]
+fn the_settings_add_tokens_and_are_checked() {
+    let with = |settings: Value| {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::copy(input("words/vocab.txt"), folder.path().join("vocab.txt")).unwrap();
+        std::fs::write(folder.path().join("tokenizer_config.json"), settings.to_string()).unwrap();
+        Tokenizer::from_pretrained(folder.path())?.encode_plain("Cat <new>")
+    };
+    let flags = ["single_word", "lstrip", "rstrip", "normalized", "special"];
+    let mut token = Value::from_iter(flags.map(|flag| (flag, false)));
+    token["content"] = "<new>".into();
+    let cased = json!({ "do_lower_case": false, "added_tokens_decoder": { "23": token } });
+    assert_eq!(with(cased).unwrap(), [0, 23]);
+    assert_error(
+        with(json!({ "added_tokens_decoder": { "40": token } })),
+        ErrorKind::Format,
+        &["`<new>` 40"],
+    );
+    assert_error(with(json!({ "padding_side": "Left" })), ErrorKind::Format, &["`padding_side`"]);
+    assert_error(
+        with(json!({ "tokenizer_class": "MPNetTokenizer" })),
+        ErrorKind::Format,
+        &["MPNet"],
+    );
+}
+
+#[test]
 fn what_cannot_be_done_says_why() {
     let chat = [Message::user("Hi")];
     let with = |options| open("bytes").render_chat(&chat, options);

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::error::Result;
-use crate::module::AdapterSettings;
+use crate::module::{AdapterSettings, parent_path};
 
 /// The keys that are read, and those that change nothing once an adapter's tensors exist. The tensors
 /// tell which layers have an adapter, and of what rank.
@@ -38,12 +38,18 @@ const KNOWN: [&str; 25] = [
 /// The ways to start an adapter that leave the model's own weights alone.
 const PLAIN_STARTS: [&str; 3] = ["gaussian", "eva", "orthogonal"];
 
+/// The release of PEFT whose format is written. Earlier ones applied the adapter of a
+/// `MultiheadAttention`'s `out_proj` twice, and PEFT still does so for their files.
+const VERSION: &str = "0.22.0";
+
 pub struct Config {
     settings: AdapterSettings,
     /// The ends of paths that have an alpha of their own, with a `^` before a whole path.
     alphas: Vec<(String, f64)>,
     modules_to_save: Vec<String>,
     pub base_model: Option<String>,
+    /// Whether the file is from before [`VERSION`].
+    pub is_older: bool,
 }
 
 /// Python's idea of a value that turns something on.
@@ -82,7 +88,12 @@ impl Config {
         let alphas = get("alpha_pattern").map_or(Some(Vec::new()), plain_patterns);
         let modules =
             get("modules_to_save").cloned().map_or(Ok(Vec::new()), serde_json::from_value);
+        let version = get("peft_version").and_then(Value::as_str).unwrap_or("0");
+        let release = Vec::from_iter(version.split('.').map_while(|part| part.parse::<u32>().ok()));
+        // Its development versions had the change earlier.
+        let changed = if version.contains("dev") { [0, 21, 1] } else { [0, 22, 0] };
         Ok(Self {
+            is_older: release[..] < changed[..],
             settings,
             alphas: alphas
                 .ok_or_else(|| wrong("alpha_pattern", "plain paths and their numbers"))?,
@@ -130,6 +141,12 @@ pub fn write(layers: &[(&str, usize, AdapterSettings)]) -> Result<Value> {
     let number = |x: f64| if x == x as i64 as f64 { json!(x as i64) } else { json!(x) };
     let (mut ranks, mut alphas) = (Map::new(), Map::new());
     for &(path, own_rank, own) in layers {
+        let outer = layers.iter().find(|outer| !path.is_empty() && outer.0 == parent_path(path));
+        ensure!(
+            outer.is_none_or(|&(_, rank, settings)| (rank, settings) == (own_rank, own)),
+            Argument,
+            "in PEFT's format, `{path}` must have the rank and alpha of the layer that holds it"
+        );
         ensure!(
             own.dropout == common.dropout,
             Argument,
@@ -141,6 +158,7 @@ pub fn write(layers: &[(&str, usize, AdapterSettings)]) -> Result<Value> {
     }
     Ok(json!({
         "peft_type": "LORA",
+        "peft_version": VERSION,
         "r": rank,
         "lora_alpha": number(common.alpha),
         "lora_dropout": common.dropout,

@@ -7,6 +7,8 @@ use std::io::Write;
 use std::path::Path;
 
 use serde_json::json;
+use tensure_kernels::cpu::Cpu;
+use tensure_shapes::DynShape;
 
 use self::config::Config;
 use super::disk::{in_file, write_atomically};
@@ -17,6 +19,7 @@ use crate::module::{
     Adapter, AdapterSettings, FACTORS, LinearSite, Module, adapted_sites, check_vacant, install,
     linear_sites, named_slots, parent_path,
 };
+use crate::tensor::Tensor;
 
 const CONFIG: &str = "adapter_config.json";
 const WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
@@ -137,9 +140,20 @@ impl LoraAdapter {
             if let Some(name) = others.names().find(|name| name.contains("lora_")) {
                 bail!(Argument, "`{name}` is not supported, being no linear layer's A or B");
             }
-            let layers = factors.names().filter_map(layer_of);
-            let layers = layers.map(|layer| Ok((layer.into(), config.settings_of(layer)?)));
-            let layers: BTreeMap<_, _> = layers.collect::<Result<_>>()?;
+            let mut layers = BTreeMap::new();
+            // In order, so a `MultiheadAttention` comes before its `out_proj`, which has its settings.
+            for layer in BTreeSet::from_iter(factors.names().filter_map(layer_of).map(String::from))
+            {
+                let outer = layers.get(parent_path(&layer)).copied();
+                if outer.is_some() && config.is_older {
+                    let name = join(&layer, FACTORS[1]);
+                    let up: Tensor<DynShape> =
+                        factors.get_converted(&Cpu::try_default()?, &name)?;
+                    factors.insert(name, &up.try_mul(2.0)?);
+                }
+                let settings = outer.map_or_else(|| config.settings_of(&layer), Ok)?;
+                layers.insert(layer, settings);
+            }
             ensure!(!layers.is_empty(), Format, "it has no tensor named `{}`", FACTORS[0]);
             let frozen =
                 others.names().filter(|name| !config.trains(name)).map(Into::into).collect();
@@ -183,7 +197,7 @@ impl LoraAdapter {
     ///
     /// # Errors
     ///
-    /// If a file cannot be written, or the adapters differ in their dropout.
+    /// If a file cannot be written, or the format cannot hold how the adapters' settings differ.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
         let layers = self.layers.iter().map(|(path, own)| Ok((&**path, self.sizes(path)?.0, *own)));
         let mut config = config::write(&layers.collect::<Result<Vec<_>>>()?)?;

@@ -4,6 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use tokenizers::models::wordpiece::WordPiece;
+use tokenizers::pre_tokenizers::{
+    metaspace::Metaspace, sequence::Sequence, whitespace::WhitespaceSplit,
+};
 use tokenizers::processors::bert::BertProcessing;
 use tokenizers::{AddedToken, Tokenizer};
 
@@ -30,7 +33,7 @@ pub fn read(source: &Source) -> Result<(Tokenizer, Value)> {
     } else {
         read_text(&path)?.parse()
     };
-    let tokenizer = tokenizer.and_then(|tokenizer| with_added_tokens(tokenizer, &settings));
+    let tokenizer = tokenizer.and_then(|tokenizer| with_settings(tokenizer, &settings));
     Ok((in_file(&path, tokenizer)?, settings))
 }
 
@@ -60,6 +63,15 @@ fn settings(source: &Source, tokenizer: &Path) -> Result<Value> {
         for (key, token) in older.as_object().into_iter().flatten() {
             settings[key] = token.clone();
         }
+    }
+    for key in ["padding_side", "truncation_side"] {
+        let side = &settings[key];
+        let is_known = side.is_null() || side == "left" || side == "right";
+        ensure!(
+            is_known,
+            Format,
+            "tokenizer_config.json has {side} for `{key}`, not left or right"
+        );
     }
     if let Some(path) = beside(TEMPLATE_FILE) {
         settings["chat_template"] = read_text(&path)?.into();
@@ -97,7 +109,8 @@ fn word_pieces(list: &str, settings: &Value) -> tokenizers::Result<Tokenizer> {
         let own = special(settings, &format!("{name}_token"));
         own.map_or(format!("[{}]", name.to_uppercase()), String::from)
     });
-    let vocab: tokenizers::models::bpe::Vocab = list.lines().map(String::from).zip(0..).collect();
+    let vocab: tokenizers::models::bpe::Vocab =
+        list.lines().map(|line| line.trim_end_matches(' ').into()).zip(0..).collect();
     let numbered = |name: &String| match vocab.get(name) {
         Some(&id) => Ok((name.clone(), id)),
         None => Err(format!("it has no token `{name}`")),
@@ -113,9 +126,14 @@ fn word_pieces(list: &str, settings: &Value) -> tokenizers::Result<Tokenizer> {
     Ok(tokenizer)
 }
 
-/// Adds the tokens that only the settings list.
-fn with_added_tokens(mut tokenizer: Tokenizer, settings: &Value) -> tokenizers::Result<Tokenizer> {
+/// Follows the settings where they say more than the tokenizer's own file.
+fn with_settings(mut tokenizer: Tokenizer, settings: &Value) -> tokenizers::Result<Tokenizer> {
     tokenizer.with_padding(None).with_truncation(None)?;
+    // T5 was trained with no token for a space at the end, which FLAN-T5's file would give.
+    if settings["tokenizer_class"].as_str().is_some_and(|class| class.starts_with("T5Tokenizer")) {
+        let steps = vec![WhitespaceSplit.into(), Metaspace::default().into()];
+        tokenizer.with_pre_tokenizer(Some(Sequence::new(steps)));
+    }
     let (present, mut absent) = (tokenizer.get_added_tokens_decoder(), Vec::new());
     for (id, token) in settings["added_tokens_decoder"].as_object().into_iter().flatten() {
         let id: u32 = id.parse()?;

@@ -131,9 +131,13 @@ impl Tokenizer {
         self.steps.token_to_id(spelling).map(i64::from)
     }
 
-    /// The token that ends a text, if the tokenizer's files name an `eos_token`.
+    /// The token that ends a text, if there is one: the checkpoint's `eos_token`, or else
+    /// GPT-2's or RoBERTa's, whose files name none.
     pub fn end_token(&self) -> Option<i64> {
-        self.token(files::special(&self.files.settings, "eos_token")?)
+        match files::special(&self.files.settings, "eos_token") {
+            Some(named) => self.token(named),
+            None => self.token("<|endoftext|>").or_else(|| self.token("</s>")),
+        }
     }
 }
 
