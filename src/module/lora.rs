@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tensure_kernels::Scalar;
 
 use super::adapter::{Adapter, AdapterSettings, LinearSite, linear_sites};
+use super::named::NamedParam;
 use super::tree::Module;
 use crate::autograd::Var;
 use crate::context::no_grad;
@@ -100,7 +101,7 @@ impl Lora {
             Ok(Adapter::new([down, up], self.settings, true))
         };
         let staged = self.choose(&sites)?.into_iter().map(|site| Ok((site, adapter(site)?)));
-        install(module, &sites, staged.collect::<Result<_>>()?);
+        install(module, staged.collect::<Result<_>>()?);
         Ok(())
     }
 
@@ -152,14 +153,19 @@ pub(crate) fn check_vacant(site: &LinearSite) -> Result<()> {
     Ok(())
 }
 
+/// A module's parameters, but for those of its adapters.
+pub(super) fn own_parameters(module: &dyn Module) -> Vec<NamedParam> {
+    let adapters = Vec::from_iter(linear_sites(module).iter().filter_map(LinearSite::adapter));
+    let factors = adapters.iter().flat_map(|adapter| &adapter.factors);
+    let factors = BTreeSet::from_iter(factors.map(|factor| factor.slot().id));
+    let mut own = module.named_parameters();
+    own.retain(|named| !factors.contains(&named.slot.id));
+    own
+}
+
 /// Freezes all of a module that is no adapter, and puts new adapters in their places.
-pub(crate) fn install(module: &dyn Module, sites: &[LinearSite], new: Vec<(&LinearSite, Adapter)>) {
-    let present = Vec::from_iter(sites.iter().filter_map(LinearSite::adapter));
-    let factors = present.iter().flat_map(|adapter| &adapter.factors);
-    let kept = Vec::from_iter(factors.map(|factor| factor.slot().id));
-    let others =
-        module.named_parameters().into_iter().filter(|named| !kept.contains(&named.slot.id));
-    others.for_each(|mut named| named.set_trainable(false));
+pub(crate) fn install(module: &dyn Module, new: Vec<(&LinearSite, Adapter)>) {
+    own_parameters(module).iter_mut().for_each(|named| named.set_trainable(false));
     new.into_iter().for_each(|(site, adapter)| site.set_adapter(Some(adapter)));
 }
 

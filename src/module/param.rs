@@ -97,7 +97,8 @@ impl<S: Shape, E: Float, D: Device> Param<S, E, D> {
     }
 
     /// The same parameter, to be used in a second place. It is stepped and saved once, and stays
-    /// tied through loading, `to_device`, `to_dtype`, `deep_clone` and `clone`.
+    /// tied through loading, `to_device`, `to_dtype`, `deep_clone` and `clone`. An
+    /// [adapter](crate::nn::Lora) belongs to one place, and is not shared.
     ///
     /// The clones of tied parameters are tied if one module holds them, in whatever order they were
     /// made. Any call on that module, such as a step or `parameter_count`, sees to it. Before then,

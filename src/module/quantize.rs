@@ -2,6 +2,7 @@
 
 use tensure_kernels::quantized::Quantization::{self, *};
 
+use super::lora::own_parameters;
 use super::{Module, NamedParam, Role};
 use crate::error::{Error, Result};
 use crate::ops::quantized::{Quantized, matrix_sizes};
@@ -9,7 +10,7 @@ use crate::ops::quantized::{Quantized, matrix_sizes};
 /// Holds a module's frozen weights in a few bits for each element. It takes the feature `quantized`.
 ///
 /// It covers each frozen parameter of two or more axes, so the weights of linear layers, embeddings
-/// and convolutions, and neither biases nor norms. A linear layer and an embedding then read the
+/// and convolutions, and no bias, norm or adapter. A linear layer and an embedding then read the
 /// blocks where they lie. Anything else, a convolution included, widens them at each use.
 ///
 /// A row is all that follows the first axis. Where the 256 elements of a `_K` block do not divide it,
@@ -38,7 +39,7 @@ use crate::ops::quantized::{Quantized, matrix_sizes};
 /// module is then as it was.
 #[doc(alias("quantise", "int8"))]
 pub fn quantize(module: &mut dyn Module, format: Quantization) -> Result<()> {
-    let mut weights = module.named_parameters();
+    let mut weights = own_parameters(module);
     weights.retain(|named| named.sizes().len() > 1);
     ensure!(
         weights.is_empty() || weights.iter().any(|named| !named.is_trainable()),

@@ -158,6 +158,17 @@ fn a_run_with_dropout_resumes_from_a_checkpoint<D: Device>(dev: &D) {
     assert_eq!(train("broken", 4), train("whole", 4));
 }
 
+#[cfg(feature = "quantized")]
+#[test]
+fn a_frozen_adapter_is_not_quantised() {
+    let mut layer = Linear::<32, 32>::new(&Cpu::default());
+    Lora::new(32).attach(&mut layer).unwrap();
+    layer.freeze();
+    tensure::nn::quantize(&mut layer, tensure::nn::Quantization::Q4_0).unwrap();
+    let forms = layer.named_parameters().into_iter().map(|named| named.quantization().is_some());
+    assert_eq!(Vec::from_iter(forms), [true, false, false, false]);
+}
+
 #[test]
 fn dropout_keeps_the_mean_and_is_replayed() {
     let dev = Cpu::default();

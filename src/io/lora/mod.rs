@@ -257,7 +257,7 @@ impl LoraAdapter {
             }
         }
         module.load_state_dict(&self.others, LoadOptions::new().allow_missing().convert_types())?;
-        install(module, &sites, staged);
+        install(module, staged);
         trained.iter_mut().for_each(|named| named.set_trainable(true));
         Ok(())
     }
