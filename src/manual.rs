@@ -31,7 +31,16 @@ pages!(Devices "../docs/devices.md");
 pages!(Science "../docs/science.md");
 
 #[cfg(feature = "models")]
-pages!(Models "../docs/models.md");
+pages!(Models "../docs/models.md" Porting "../docs/porting.md");
+
+#[cfg(all(feature = "text", feature = "images", feature = "audio"))]
+pages!(Inputs "../docs/inputs.md");
+
+#[cfg(feature = "text")]
+pages!(Generation "../docs/generation.md");
+
+#[cfg(feature = "text")]
+pages!(Finetuning "../docs/finetuning.md");
 
 #[cfg(feature = "quantized")]
 pages!(Precision "../docs/precision.md");

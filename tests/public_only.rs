@@ -52,24 +52,35 @@ mod optim {
 #[cfg(feature = "models")]
 #[path = "../src/models"]
 mod models {
+    mod adapter;
+    mod any_llama;
+    mod audio;
     mod bert;
+    mod block;
+    mod classifier;
     mod config;
+    mod distilbert;
     mod gpt2;
+    mod images;
+    mod layers;
     mod llama;
+    mod mistral;
     mod pretrained;
+    mod qwen;
     mod resnet;
-    mod rope;
+    mod roberta;
+    mod t5;
+    mod text;
     mod transformer;
+    mod vit;
+    mod whisper;
 
     pub use tensure::models::*;
 
     #[path = "."]
     mod generating {
         mod language;
-        mod sampling;
 
-        pub use language::{Generation, LanguageCache, LanguageModel};
-        pub use sampling::Sampling;
         pub use tensure::models::*;
 
         use super::transformer;

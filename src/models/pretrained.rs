@@ -16,6 +16,12 @@ pub trait Pretrained<D: Device>: Module + Sized {
         Ok(())
     }
 
+    /// The path that a layer or a parameter has in transformers' model, where that is not its own.
+    /// Adapters are [saved](super::save_adapter) and loaded under these.
+    fn peft_path(&self, path: &str) -> String {
+        path.into()
+    }
+
     /// Takes settings from a checkpoint's other files than `config.json`, once it is loaded.
     fn read_other_files(&mut self, _source: &Source) -> Result<()> {
         Ok(())

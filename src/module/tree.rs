@@ -1,5 +1,6 @@
 //! What every model and layer can do, and the walk over its parts by which it does so.
 
+use std::any::Any;
 use std::fmt::{self, Display, Write};
 use std::marker::PhantomData;
 use std::sync::atomic::AtomicBool;
@@ -194,6 +195,15 @@ pub(crate) fn named_slots<M: Module + ?Sized>(module: &M) -> Vec<NamedParam> {
     walk(module, None)
 }
 
+/// What a module's parts [note](Visitor::note), in the order of the fields.
+pub(super) fn notes(module: &dyn Module) -> Vec<Box<dyn Any>> {
+    // Settling the ties can move a parameter to another slot, so that comes first.
+    named_slots(module);
+    let mut found = Findings { notes: Some(Vec::new()), ..Findings::default() };
+    module.visit(&mut Visitor { found: &mut found, thread: PhantomData });
+    found.notes.unwrap_or_default()
+}
+
 fn walk<M: Module + ?Sized>(module: &M, training: Option<bool>) -> Vec<NamedParam> {
     let mut found = Findings { training, ..Findings::default() };
     module.visit(&mut Visitor { found: &mut found, thread: PhantomData });
@@ -214,6 +224,8 @@ struct Findings {
     training: Option<bool>,
     tensors: Vec<Occurrence>,
     generators: Vec<Binding>,
+    /// What the parts say of themselves, if the walk asks.
+    notes: Option<Vec<Box<dyn Any>>>,
 }
 
 impl Findings {
@@ -262,6 +274,14 @@ impl Visitor<'_> {
 
     pub(super) fn handle(&mut self, handle: &Handle) {
         self.found.tensors.push(Occurrence::new(self.found.path(), handle));
+    }
+
+    /// Keeps what `note` makes of the present path, if the walk is for [`notes`].
+    pub(super) fn note(&mut self, note: impl FnOnce(&str) -> Box<dyn Any>) {
+        if let Some(mut notes) = self.found.notes.take() {
+            notes.push(note(self.found.path()));
+            self.found.notes = Some(notes);
+        }
     }
 
     pub(super) fn generator(&mut self, binding: &Binding) {

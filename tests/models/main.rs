@@ -1,15 +1,24 @@
 //! The pretrained families: tiny checkpoints against PyTorch, real ones, the hub and the examples.
 
+mod audio;
+mod batches;
 #[path = "../common/mod.rs"]
 mod common;
+mod decoders;
 mod examples;
+mod families;
+mod family_settings;
 mod generation;
 mod gguf;
 mod hub;
+mod images;
 mod loading;
+mod lora;
 mod memory;
 mod real;
+mod real_families;
 mod settings;
+mod text;
 mod tiny;
 
 use std::path::{Path, PathBuf};
