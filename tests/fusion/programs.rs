@@ -104,7 +104,7 @@ impl<E: Float, D: Device> Program<'_, E, D> {
                 x + if self.is_exact {
                     apart.max_along(Axis::<2>)
                 } else {
-                    apart.square().sum_along(Axis::<2>)
+                    (apart.square().sum_along(Axis::<2>) * 0.1).tanh()
                 }
             }
             _ if self.is_exact => self.kinked(x),
