@@ -3,6 +3,8 @@
 //! Each use of the standard sort on another type adds tenths of a second to every user's first
 //! build. Collecting into a `BTreeMap` is such a use, and each type of map costs about as much again.
 
+use std::collections::BTreeSet;
+
 /// Sorts by a key. Equal items keep their order.
 pub(crate) fn sort_by_key<T>(items: &mut Vec<T>, key: impl Fn(&T) -> [u64; 2]) {
     let (mut order, mut places) = (Vec::new(), Vec::new());
@@ -27,4 +29,11 @@ pub(crate) fn group_by_key<T>(mut items: Vec<T>, key: impl Fn(&T) -> u64) -> Vec
         }
     }
     groups
+}
+
+/// The names in order, each once.
+pub(crate) fn name_set<'a>(names: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
+    let mut set = BTreeSet::new();
+    set.extend(names.map(String::from));
+    set
 }

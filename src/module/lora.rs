@@ -1,6 +1,5 @@
 //! Fine-tuning through low-rank adapters: adding them to a module, and taking them out again.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tensure_kernels::Scalar;
@@ -9,10 +8,11 @@ use super::adapter::{Adapter, AdapterSettings, LinearSite, linear_sites};
 use super::named::NamedParam;
 use super::tree::Module;
 use crate::autograd::Var;
-use crate::context::no_grad;
+use crate::context::{IdMap, no_grad};
 use crate::error::Result;
 use crate::ops::create::distributions::Law;
 use crate::raw::RawTensor;
+use crate::sorting::name_set;
 
 /// Low-rank adaptation: it freezes a model, and gives linear layers a small change to learn instead.
 ///
@@ -137,7 +137,7 @@ pub(crate) fn parent_path(path: &str) -> &str {
 /// For an error: what a target can be.
 fn last_names(sites: &[LinearSite]) -> String {
     let names = sites.iter().filter_map(|site| site.path().rsplit('.').next());
-    match Vec::from_iter(BTreeSet::from_iter(names)).as_slice() {
+    match Vec::from_iter(name_set(names)).as_slice() {
         [] => "the module has none".into(),
         names => format!("the module's end in `{}`", names.join("`, `")),
     }
@@ -157,9 +157,9 @@ pub(crate) fn check_vacant(site: &LinearSite) -> Result<()> {
 pub(super) fn own_parameters(module: &dyn Module) -> Vec<NamedParam> {
     let adapters = Vec::from_iter(linear_sites(module).iter().filter_map(LinearSite::adapter));
     let factors = adapters.iter().flat_map(|adapter| &adapter.factors);
-    let factors = BTreeSet::from_iter(factors.map(|factor| factor.slot().id));
+    let factors = IdMap::from_iter(factors.map(|factor| (factor.slot().id, ())));
     let mut own = module.named_parameters();
-    own.retain(|named| !factors.contains(&named.slot.id));
+    own.retain(|named| !factors.contains_key(&named.slot.id));
     own
 }
 

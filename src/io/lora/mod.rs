@@ -19,6 +19,7 @@ use crate::module::{
     Adapter, AdapterSettings, FACTORS, LinearSite, Module, adapted_sites, check_vacant, install,
     linear_sites, named_slots, parent_path,
 };
+use crate::sorting::name_set;
 use crate::tensor::Tensor;
 
 const CONFIG: &str = "adapter_config.json";
@@ -86,7 +87,7 @@ impl LoraAdapter {
         own.retain(|named| layer_of(named.name()).is_none());
         let trained = own.iter().filter(|named| named.is_trainable());
         let whole = trained.flat_map(|named| named.names().map(parent_path));
-        let whole = BTreeSet::from_iter(whole.filter(|path| !layers.contains_key(*path)));
+        let whole = name_set(whole.filter(|path| !layers.contains_key(*path)));
         let mut others = StateDict::new();
         for (named, path) in
             own.iter().flat_map(|named| named.names().map(move |path| (named, path)))
@@ -142,8 +143,7 @@ impl LoraAdapter {
             }
             let mut layers = BTreeMap::new();
             // In order, so a `MultiheadAttention` comes before its `out_proj`, which has its settings.
-            for layer in BTreeSet::from_iter(factors.names().filter_map(layer_of).map(String::from))
-            {
+            for layer in name_set(factors.names().filter_map(layer_of)) {
                 let outer = layers.get(parent_path(&layer)).copied();
                 if outer.is_some() && config.is_older {
                     let name = join(&layer, FACTORS[1]);
@@ -205,7 +205,7 @@ impl LoraAdapter {
             |path: &str| !path.is_empty() && self.layers.contains_key(parent_path(path));
         let targets = Vec::from_iter(self.layers.keys().filter(|path| !is_wrapped(path)));
         let whole = self.others.names().filter(|name| !is_wrapped(name)).map(parent_path);
-        let whole = BTreeSet::from_iter(whole.filter(|path| !path.is_empty()));
+        let whole = name_set(whole.filter(|path| !path.is_empty()));
         let has_biases = self.others.names().any(|name| is_wrapped(name) && name.ends_with("bias"));
         config["target_modules"] = json!(targets);
         config["modules_to_save"] = json!((!whole.is_empty()).then_some(whole));

@@ -37,7 +37,7 @@ impl<S: Shape, E: Real, D: Device> Tensor<S, E, D> {
     where
         S: ResizeAxis<Ax, I::Dim, Out = I>,
     {
-        combine(Some(true), [&self.var, &index.var, &values.var], axis.index(), include_self)
+        combine(Combination::Max, [&self.var, &index.var, &values.var], axis.index(), include_self)
             .map(Tensor::wrap)
     }
 
@@ -60,7 +60,7 @@ impl<S: Shape, E: Real, D: Device> Tensor<S, E, D> {
     where
         S: ResizeAxis<Ax, I::Dim, Out = I>,
     {
-        combine(Some(false), [&self.var, &index.var, &values.var], axis.index(), include_self)
+        combine(Combination::Min, [&self.var, &index.var, &values.var], axis.index(), include_self)
             .map(Tensor::wrap)
     }
 
@@ -83,14 +83,20 @@ impl<S: Shape, E: Real, D: Device> Tensor<S, E, D> {
     where
         S: ResizeAxis<Ax, I::Dim, Out = I>,
     {
-        combine(None, [&self.var, &index.var, &values.var], axis.index(), include_self)
+        combine(Combination::Mean, [&self.var, &index.var, &values.var], axis.index(), include_self)
             .map(Tensor::wrap)
     }
 }
 
-/// The greatest or the least values, or with no such choice the means.
+#[derive(PartialEq)]
+enum Combination {
+    Max,
+    Min,
+    Mean,
+}
+
 fn combine(
-    greatest: Option<bool>,
+    how: Combination,
     [x, index, values]: [&Var; 3],
     axis: isize,
     include_self: bool,
@@ -104,12 +110,12 @@ fn combine(
         places.axis
     );
     let (start, values) = (cast(x, wide)?, cast(values, wide)?);
-    let result = match greatest {
-        Some(greatest) => apply(
-            Extremes { places, greatest, include_self },
+    let result = match how {
+        Combination::Max | Combination::Min => apply(
+            Extremes { places, greatest: how == Combination::Max, include_self },
             &mut [(&start).into(), (&values).into()],
         ),
-        None => means(&places, &start, &values, include_self),
+        Combination::Mean => means(&places, &start, &values, include_self),
     };
     cast(&result?, x.dtype())?.with_splits_of(index)
 }

@@ -6,6 +6,7 @@ pub enum Products {
     /// Unsigned weights by signed activations, into two sums of 16 bits, which must not overflow.
     Pairs,
     /// Unsigned weights by signed activations, into one sum of 32 bits.
+    #[cfg_attr(not(any(test, target_arch = "x86_64")), allow(dead_code))]
     Quads,
     /// As `Quads`, but the weights are signed too.
     #[cfg_attr(not(any(test, target_arch = "aarch64")), allow(dead_code))]
