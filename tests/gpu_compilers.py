@@ -36,6 +36,13 @@ OCLOC = os.environ.get("OCLOC", "ocloc")
 LIBCLC = Path(os.environ.get("LIBCLC", "/usr/lib/clc"))
 NVIDIA_LIBRARY, AMD_LIBRARY = LIBCLC / "nvptx64--nvidiacl.bc", LIBCLC / "amdgcn--amdhsa.bc"
 
+# clang's NVIDIA target offers halves only on request, and libclc converts no vectors of them.
+HALVES = ["-Xclang", "-cl-ext=+cl_khr_fp16"]
+CONVERSIONS = """
+#define convert_half4(x) __builtin_convertvector(x, half4)
+#define convert_float4(x) __builtin_convertvector(x, float4)
+"""
+
 # libclc has no subgroups. These are the instructions that AMD's own library comes to.
 AMD_SUBGROUPS = """
 #define get_max_sub_group_size() 32u
@@ -103,13 +110,13 @@ def write_source(folder, text, options, subgroups, version="CL1.2", head=""):
 
 def clang(folder, options, library, *target):
     link = ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", str(library)]
-    flags = ["-x", "cl", "-O3", "-S", *options.split(), *link, *target]
+    flags = ["-x", "cl", "-O3", "-S", *options.split(), *link, *HALVES, *target]
     run(folder, CLANG, *flags, "program.cl", "-o", "program.s")
     return (folder / "program.s").read_text()
 
 
 def nvidia(folder, text, options):
-    options = write_source(folder, text, options, 0)
+    options = write_source(folder, text, options, 0, "CL1.2", CONVERSIONS)
     clang(folder, options, NVIDIA_LIBRARY, "-target", "nvptx64--nvidiacl", "-march=sm_80")
     log = run(folder, PTXAS, "-v", "-arch=sm_80", "program.s", "-o", "program.cubin")
     for part in log.split("Compiling entry function '")[1:]:
@@ -118,7 +125,7 @@ def nvidia(folder, text, options):
 
 
 def amd(folder, text, options):
-    options = write_source(folder, text, options, 1, "CL2.0", AMD_SUBGROUPS)
+    options = write_source(folder, text, options, 1, "CL2.0", CONVERSIONS + AMD_SUBGROUPS)
     target = ["-target", "amdgcn-amd-amdhsa", "-mcpu=gfx1030", "-nogpulib"]
     listing = clang(folder, options, AMD_LIBRARY, *target)
     for part in listing.split("amdhsa.kernels:")[1].split("amdhsa.target")[0].split("\n  - ")[1:]:
