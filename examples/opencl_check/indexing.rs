@@ -27,7 +27,7 @@ pub fn cases<D: Device>(t: &mut Trial<D>) {
         t.gradients(x.scatter_min(Axis::<1>, &index, &values, false));
     });
     t.case("scatters to few places", |t| {
-        let count = t.size(200, 30_000);
+        let count = t.size(2200, 30_000);
         let (x, values) = (t.input::<_, f32>((3, 2)), t.input((count, 2)));
         let index = t.indices((count,), 2);
         t.gradients(x.index_add(Axis::<0>, &index, &values));

@@ -28,6 +28,14 @@ impl Usage {
         USAGE.set(Self { peak, ..USAGE.get() });
     }
 
+    /// Runs `body`, and leaves what it takes and gives back out of the counts.
+    #[cfg(feature = "opencl")]
+    pub(crate) fn uncounted<T>(body: impl FnOnce() -> T) -> T {
+        let (before, value) = (USAGE.get(), body());
+        USAGE.set(before);
+        value
+    }
+
     pub(crate) fn note_taken(bytes: usize) {
         let Self { taken, held, peak } = USAGE.get();
         let held = held.wrapping_add(bytes as i64);

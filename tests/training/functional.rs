@@ -110,8 +110,12 @@ fn a_layer_is_one_row_of_a_profile<D: Device>(dev: &D) {
         mse_loss(&y, &y.detach()).backward()
     });
     let backward = report.costs().iter().filter(|cost| cost.is_backward);
-    let mut names = Vec::from_iter(backward.map(|cost| cost.operation));
+    // The kernels for GPUs fuse even tensors this small, so layers may share a row too.
+    let parts =
+        |name: &'static str| name.trim_start_matches("fused(").trim_end_matches(')').split(", ");
+    let mut names = Vec::from_iter(backward.flat_map(|cost| parts(cost.operation)));
     names.sort();
+    names.dedup();
     let layers = "Activation BatchNorm Conv1d Dropout GroupNorm LayerNorm Linear MultiHeadAttention Recurrent Tanh";
     assert_eq!(names.join(" "), format!("{layers} add mse_loss"));
 }

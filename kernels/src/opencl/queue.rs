@@ -17,7 +17,7 @@ use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
 
 use super::driver::{Allocation, is_over, lock};
 use super::transfer::Transfers;
-use crate::{Activity, DType, cpu};
+use crate::{Activity, DType, Usage, cpu};
 
 /// Some drivers start no work until they are told to.
 const FLUSH_EVERY: usize = 16;
@@ -41,7 +41,8 @@ struct Progress {
     latest: Option<Event>,
 }
 
-/// A copy of the caller's bytes, which the driver reads until `done`. The box keeps them in place.
+/// A copy of the caller's bytes, which the driver reads until `done`. The box keeps them in place. Any
+/// thread may free it, so it counts in no thread's [`Usage`].
 struct Upload {
     done: Event,
     len: usize,
@@ -129,8 +130,8 @@ impl Queue {
                 enqueue_write_buffer(queue, target.get(), blocking, 0, len, from, 0, ptr::null())
             }
         };
-        let staging =
-            (self.release_uploads() + len <= STAGING).then(|| cpu::Block::new(DType::U8, len));
+        let staging = (self.release_uploads() + len <= STAGING)
+            .then(|| Usage::uncounted(|| cpu::Block::new(DType::U8, len)));
         let Some(Ok(block)) = staging else {
             drop(Event::new(enqueue(bytes, CL_BLOCKING)?));
             Activity::note(|activity| activity.waits += 1);
@@ -161,7 +162,9 @@ impl Queue {
     /// Frees the copies that the driver is done with, and counts the bytes of the rest.
     fn release_uploads(&self) -> usize {
         let mut uploads = lock(&self.uploads);
-        while uploads.pop_front_if(|upload| is_over(&upload.done)).is_some() {}
+        Usage::uncounted(
+            || while uploads.pop_front_if(|upload| is_over(&upload.done)).is_some() {},
+        );
         uploads.iter().map(|upload| upload.len).sum()
     }
 }

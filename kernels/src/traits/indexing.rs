@@ -14,7 +14,7 @@ pub trait IndexKernel: Sealed {
     fn gather_along(&self, source: View<'_>, index: View<'_>, axis: usize) -> Result<Buffer>;
 
     /// Writes or adds each element of `source`, in order, to the one that `index` stands for.
-    /// Halves and `bool` cannot be added. Many values for one place may first be added in blocks,
+    /// Halves and `bool` cannot be added. Over 1,024 values for one place may first be added in blocks,
     /// which the indices alone decide.
     fn scatter_along(
         &self,

@@ -109,6 +109,7 @@ impl<S: Shape, E: Number, D: Device> Tensor<S, E, D> {
     }
 
     /// A copy with `values` added where [`index_select`](Self::index_select) would read, in order.
+    /// On OpenCL, more than 1,024 values for one place are added in blocks, alike in each run.
     ///
     /// ```
     /// # use tensure::prelude::*;

@@ -8,7 +8,7 @@ use tensure_kernels::{DType, Layout};
 
 use super::compose::compose;
 use super::node::{Deferred, Expression, Term};
-use super::retain::is_made_of_broadcasts;
+use super::replay::is_made_of_broadcasts;
 use crate::error::Error;
 use crate::raw::RawTensor;
 

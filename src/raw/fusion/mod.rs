@@ -13,6 +13,7 @@ mod launch;
 mod lazy;
 mod node;
 mod record;
+mod replay;
 mod retain;
 mod storage;
 

@@ -9,7 +9,7 @@ use tensure_kernels::{AnyDevice, Buffer, DType, Layout, Sizes, ViewMut};
 
 use super::graph::Graph;
 use super::node::{Deferred, Expression, Term};
-use super::retain::is_made_of_broadcasts;
+use super::replay::is_made_of_broadcasts;
 use super::storage::Storage;
 use super::{LARGE, current_graph, is_deferring};
 use crate::error::Result;

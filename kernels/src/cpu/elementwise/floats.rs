@@ -6,10 +6,10 @@
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10, SQRT_2};
 
 use super::doubles;
-use super::fused::Traced;
 use super::lanes::{Elementary, Lanes, Vector};
 use super::run::{Loop, Run};
 use super::special::{digamma, erfinv, lgamma, trigamma};
+use super::tape::Traced;
 use crate::DType;
 use crate::cpu::math::double::fma;
 use crate::traits::{Function, Map};

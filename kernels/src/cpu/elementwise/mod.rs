@@ -16,6 +16,7 @@ mod lanes;
 mod rows;
 mod run;
 mod special;
+mod tape;
 
 use super::Cpu;
 use crate::traits::{ElementwiseKernel, Function, MAX_OPERANDS, Map, Operand};

@@ -17,6 +17,8 @@ const SHARE: usize = 4096;
 
 /// A block of a scatter's tree has 2^BITS of the level below.
 const BITS: usize = 6;
+/// So many values for one place are still added one by one, and so have the CPU's bits.
+const IN_ORDER: usize = 1024;
 
 const BAD_WEIGHT: Fault = Fault("multinomial", "the negative or non-finite weight at position");
 const FEW_WEIGHTS: Fault = Fault("multinomial", "with too few positive weights, sample");
@@ -144,8 +146,9 @@ enum Join {
 }
 
 impl Join {
-    fn defines(self) -> [Define; 2] {
-        [Define::Number("JOIN", self as usize), Define::Number("BITS", BITS)]
+    fn defines(self) -> [Define; 3] {
+        [("JOIN", self as usize), ("BITS", BITS), ("IN_ORDER", IN_ORDER)]
+            .map(|(name, value)| Define::Number(name, value))
     }
 }
 
@@ -193,7 +196,8 @@ impl OpenCl {
 
         // The bits and the blocks of each level of the tree. A write needs none.
         let levels = (BITS..usize::BITS as usize).step_by(BITS).map(|bits| (bits, len >> bits));
-        let levels = levels.take_while(|&(_, blocks)| blocks > 0 && join != Join::Write);
+        let levels =
+            levels.take_while(|&(_, blocks)| blocks > 0 && len > IN_ORDER && join != Join::Write);
         let totals =
             self.allocate(dtype, lines * levels.clone().map(|level| level.1).sum::<usize>())?;
         let shared: [&dyn Argument; _] = [&[lines, width, share, len], &views, &totals];

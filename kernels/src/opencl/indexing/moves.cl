@@ -90,10 +90,11 @@ kernel void scatter_sorted(SCATTER, long size, global Stored *restrict target, L
     if (neighbour >= 0 && neighbour < len && PLACE(neighbour) == place) return;
     if (!IN_RANGE(place, size)) return;
     target += locate(target_starts, position) + place * target_along;
+    const bool is_long = JOIN != 0 && rest + IN_ORDER < len && PLACE(rest + IN_ORDER) == place;
     do {
         // The largest block that starts here and is all of this run.
         long span = 1, block = -1, level = 0;
-        for (int bits = BITS; JOIN != 0; level += len >> bits, bits += BITS) {
+        for (int bits = BITS; is_long; level += len >> bits, bits += BITS) {
             const long wider = 1L << bits;
             if ((rest & (wider - 1)) != 0 || rest + wider > len || PLACE(rest + wider - 1) != place) break;
             span = wider;

@@ -12,7 +12,6 @@ mod plan;
 mod tile;
 
 pub(in crate::cpu) use epilogue::BlockEpilogue;
-pub(super) use jit::Traced;
 
 use self::fold::Totals;
 use self::plan::{Geometry, Plan};

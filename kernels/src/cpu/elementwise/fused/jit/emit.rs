@@ -2,8 +2,8 @@
 
 use super::assembler::Operand::{At, Indexed};
 use super::assembler::{Assembler, Condition, Operand, Register, Vex};
-use super::tape::{Binary, Op, Tape, Value};
 use super::{MOST_SUMS, Pointer, VECTOR_BYTES};
+use crate::cpu::elementwise::tape::{Binary, Op, Tape, Value};
 
 /// The arguments, where the System V convention puts them. The frame has a [`Pointer`] for each operand, and
 /// then the spilled vectors.

@@ -6,7 +6,6 @@
 
 mod assembler;
 mod emit;
-mod tape;
 #[cfg(test)]
 mod tests;
 
@@ -16,11 +15,10 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use memmap2::{Mmap, MmapMut};
 
-pub(in crate::cpu::elementwise) use self::tape::Traced;
-pub(super) use self::tape::{Op, Tape, Tracer};
+use crate::cpu::elementwise::tape::Tape;
 
 const VECTOR_BYTES: usize = 32;
-/// The most [`Op::Sum`]s on a tape. Each takes four registers for good.
+/// The most sums on a tape. Each takes four registers for good.
 pub const MOST_SUMS: usize = 2;
 /// The most loops that are kept, at a page or so each.
 const MOST_KEPT: usize = 1024;
@@ -77,7 +75,7 @@ impl Code {
     ///
     /// # Safety
     /// `frame` must have [`frame_bytes`](Self::frame_bytes), and start with a pointer for each operand,
-    /// which is valid for what the tape does with it. What is written may be what is [read](Op::Read)
+    /// which is valid for what the tape does with it. What is written may be what is read
     /// earlier, and may overlap nothing else. `constants` must be the tape's.
     #[inline]
     pub unsafe fn call(&self, frame: *mut Pointer, constants: &[u64], [rows, width]: [usize; 2]) {

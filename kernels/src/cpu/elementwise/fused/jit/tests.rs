@@ -2,6 +2,7 @@ use super::*;
 use crate::DType;
 use crate::cpu::elementwise::floats;
 use crate::cpu::elementwise::run::{GROUP, Run, Strip};
+use crate::cpu::elementwise::tape::{Op, Tracer};
 use crate::traits::{Function, MAX_OPERANDS, Map};
 use crate::{Element, Scalar};
 

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::super::jit::{Code, Op, Traced, Tracer};
+use super::super::jit::Code;
 use super::Action;
 use crate::DType;
 use crate::cpu::elementwise::floats;
+use crate::cpu::elementwise::tape::{Op, Traced, Tracer};
 use crate::traits::{Extent, Function, MAX_OPERANDS, Map, Opcode, Over, Reduction};
 
 /// What one of a loop's operands is. Each but the last has the number of a step.

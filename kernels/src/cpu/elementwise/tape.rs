@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 
-use crate::cpu::elementwise::lanes::{Elementary, Lanes};
+use super::lanes::{Elementary, Lanes};
 
 /// The number of an [`Op`], which stands for its result.
 pub type Value = u16;
