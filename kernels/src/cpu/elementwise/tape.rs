@@ -96,8 +96,13 @@ impl Tracer {
     #[inline(never)]
     pub fn push(&self, op: Op) -> Traced<'_> {
         let ops = &mut self.0.borrow_mut().0.ops;
-        ops.push(op);
-        Traced { tracer: self, value: Value::try_from(ops.len() - 1).expect("a program is short") }
+        // Formulas often repeat a constant or a test, and looking far back would cost more than it saves.
+        let is_pure = matches!(op, Op::Constant { .. } | Op::Binary(..));
+        let back =
+            ops.iter().rev().take(if is_pure { 32 } else { 0 }).position(|&known| known == op);
+        ops.extend(back.is_none().then_some(op));
+        let value = Value::try_from(ops.len() - 1 - back.unwrap_or(0)).expect("a program is short");
+        Traced { tracer: self, value }
     }
 
     /// The index of a constant.

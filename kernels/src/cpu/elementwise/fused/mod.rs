@@ -135,8 +135,10 @@ impl Blocks {
         Self { grid, tile, size: [rows, width], counts, geometry }
     }
 
+    /// A task sets up a workspace, so it has as many blocks as leave enough tasks to share out.
     fn per_task(&self) -> usize {
-        (GRAIN / (self.size[0] * self.size[1])).max(1)
+        let share = self.counts.iter().product::<usize>() / (8 * parallel::threads());
+        (GRAIN / (self.size[0] * self.size[1])).max(share.min(4)).max(1)
     }
 
     fn for_each_tile(&self, block: usize, compute: &mut dyn FnMut(&Tile)) {

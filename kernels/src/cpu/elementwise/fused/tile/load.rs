@@ -54,8 +54,21 @@ impl<'a> Workspace<'a> {
             (true, false) if self.plan.places[place].run().is_some() => self.in_place(place, runs),
             _ => None,
         };
-        // SAFETY: the caller's promise.
-        direct.unwrap_or_else(|| unsafe { self.gather(place, action, runs) })
+        direct.unwrap_or_else(|| {
+            // A compiled loop can read one row again for each that is like it.
+            let is_row = |[_, phase, ..]: [usize; 4]| {
+                phase == 0
+                    && self.plan.places[place].period().is_some_and(|[run, _]| run == rows.pitch)
+            };
+            let repeats = action.may_be_rows
+                && rows.count > 1
+                && periodic(&self.plan.places[place], rows).is_some_and(is_row);
+            // SAFETY: the caller's promise.
+            let values = unsafe {
+                self.gather(place, action, if repeats { Runs { count: 1, ..rows } } else { runs })
+            };
+            Values { gap: repeats.then_some(0), ..values }
+        })
     }
 
     /// The values of places that are each cut into `pieces`, which take turns.
