@@ -156,6 +156,9 @@ fn every_type_matches_a_naive_loop<D: Device>(dev: &D) {
         matches_a_naive_loop::<i64, D>(dev, sizes, false);
         matches_a_naive_loop::<Complex32, D>(dev, sizes, false);
     }
+    for sizes in [[1, 450, 19, 23], [1, 300, 40, 1], [3, 9, 1, 40]] {
+        matches_a_naive_loop::<Complex64, D>(dev, sizes, false);
+    }
 }
 
 fn a_bias_is_added_to_every_row<D: Device>(dev: &D) {

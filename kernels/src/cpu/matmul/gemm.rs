@@ -1,17 +1,15 @@
 //! One product on one thread, for each element type.
 
-use matrixmultiply::CGemmOption::Standard;
-
 use super::dgemm::Method;
 use super::gemv::Gemv;
 use super::macrokernel::{self, Right};
 use super::matrix::{Matrix, MatrixMut, Start, pieces};
 use super::microkernel::Microkernel;
 use super::pack;
-use super::tiny::{is_tiny, tiny, tiny_by_elements};
+use super::tiny::{is_tiny, tiny};
 use super::widen::FloatMatrix;
 use crate::cpu::block::Scratch;
-use crate::{Complex32, Complex64, Element, Result};
+use crate::{Element, Result};
 
 /// Sets `out` to `start + left * right`, on the calling thread.
 ///
@@ -87,36 +85,6 @@ pub(super) fn product_with(
         Some(gemv) => gemv.multiply(kernel.isa, left, right, out, start),
         None => macrokernel::multiply(kernel, left, Right::Plain(right), out, start),
     }
-}
-
-macro_rules! with_matrixmultiply {
-    ($($T:ty: $gemm:ident($($option:ident),*), $one:expr;)*) => {$(
-        impl Gemm for $T {
-            fn product(left: Matrix<'_, $T>, right: Matrix<'_, $T>, mut out: MatrixMut<'_, $T>, start: Start<'_, $T>) -> Result<()> {
-                if is_tiny(left.shape(), right.shape()) {
-                    tiny_by_elements(left, right, out, start);
-                    return Ok(());
-                }
-                let beta = if let Start::Zero = start { Default::default() } else { out.begin(start); $one };
-                // SAFETY: the matrices' sizes fit each other, their elements are in bounds, those
-                // of `out` are distinct, and a complex number is laid out as an array of two.
-                unsafe {
-                    matrixmultiply::$gemm(
-                        $($option,)* left.rows, left.columns, right.columns, $one,
-                        left.start.cast(), left.row_stride, left.column_stride,
-                        right.start.cast(), right.row_stride, right.column_stride,
-                        beta, out.start.cast(), out.row_stride as isize, 1,
-                    );
-                }
-                Ok(())
-            }
-        }
-    )*};
-}
-
-with_matrixmultiply! {
-    Complex32: cgemm(Standard, Standard), [1.0, 0.0];
-    Complex64: zgemm(Standard, Standard), [1.0, 0.0];
 }
 
 macro_rules! wrapping {

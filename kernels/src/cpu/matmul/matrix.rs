@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use crate::cpu::elementwise::BlockEpilogue;
-use crate::{Element, View};
+use crate::{Complex, Element, View};
 
 /// A matrix to read, with any strides.
 #[derive(Clone, Copy)]
@@ -130,6 +130,21 @@ impl<'a, T: Copy> Matrix<'a, T> {
         self.start
             .wrapping_offset(down)
             .wrapping_offset(self.column_stride.wrapping_mul(column as isize))
+    }
+}
+
+impl<'a, T: Copy> Matrix<'a, Complex<T>> {
+    /// The real and imaginary parts in turn, if it [`has_runs`](Self::has_runs).
+    pub(super) fn parts_in_rows(self) -> Option<Matrix<'a, T>> {
+        // A complex number is laid out as an array of two.
+        self.has_runs().then_some(Matrix {
+            start: self.start.cast(),
+            rows: self.rows,
+            columns: 2 * self.columns,
+            row_stride: self.row_stride.wrapping_mul(2),
+            column_stride: 1,
+            borrow: PhantomData,
+        })
     }
 }
 

@@ -6,10 +6,11 @@
 //! `f32` goes from [`sgemm`], which shares the work between threads, through [`macrokernel`] and
 //! [`pack`] to [`microkernel`]. The structure is BLIS's with the sides exchanged: a block of the
 //! right side stays in the second-level cache, and a strip of the left in the first. A *term* is
-//! an index along `k`. `f64` has the smaller [`dgemm`].
+//! an index along `k`. `f64` has the smaller [`dgemm`], and [`complex`] numbers use these two.
 
 mod accumulator;
 mod batch;
+mod complex;
 mod dgemm;
 mod gemm;
 mod gemv;
