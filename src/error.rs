@@ -7,9 +7,9 @@ use crate::context::Span;
 /// Runs an operation's body, and puts the operation's name on its error and in any profile.
 #[inline(always)]
 pub fn named<T>(operation: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
-    let span = Span::forward(operation);
+    let span = by_pointer!(Span::forward, operation);
     let mut result = body();
-    finish(span, operation, result.as_mut().err());
+    by_pointer!(finish, span, operation, result.as_mut().err());
     result
 }
 
@@ -18,7 +18,7 @@ pub fn named<T>(operation: &'static str, body: impl FnOnce() -> Result<T>) -> Re
 pub fn opaque<T>(operation: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
     let span = Span::opaque(operation);
     let mut result = body();
-    finish(span, operation, result.as_mut().err());
+    by_pointer!(finish, span, operation, result.as_mut().err());
     result
 }
 

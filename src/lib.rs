@@ -58,6 +58,9 @@ extern crate self as tensure;
 #[macro_use(bail, ensure, error)]
 extern crate tensure_kernels;
 
+#[macro_use]
+mod indirect;
+
 mod sorting;
 
 mod context;

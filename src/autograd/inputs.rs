@@ -102,7 +102,7 @@ impl<'a> Inputs<'a> {
         gradient: impl FnOnce(&Sizes) -> Result<G>,
     ) -> Result<()> {
         let Some(edge) = self.edge(input) else { return Ok(()) };
-        self.walk.add(edge, gradient(edge.ghost.layout.sizes())?.into())
+        by_pointer!(Walk::add, &mut *self.walk, edge, gradient(edge.ghost.layout.sizes())?.into())
     }
 
     /// Adds to one region of an input's gradient, at a cost that follows the region's size once the

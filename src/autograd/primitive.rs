@@ -39,7 +39,12 @@ pub(crate) trait Primitive: Send + Sync + 'static {
 
 /// Runs a primitive, and records it if an input needs a gradient.
 #[inline]
-pub(crate) fn apply(mut primitive: impl Primitive, inputs: &mut [Input<'_>]) -> Result<Var> {
+pub(crate) fn apply(primitive: impl Primitive, inputs: &mut [Input<'_>]) -> Result<Var> {
+    by_pointer!(run, primitive, inputs)
+}
+
+#[inline]
+fn run(mut primitive: impl Primitive, inputs: &mut [Input<'_>]) -> Result<Var> {
     let is_tracked = inputs.iter().filter_map(Input::tensor).any(Var::is_tracked);
     let is_recorded = (is_tracked || primitive.captures()) && is_recording();
     let splits = Splits::of_all(inputs.iter().filter_map(Input::tensor).map(|var| &var.splits))?;

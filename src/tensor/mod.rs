@@ -64,7 +64,7 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
             misfit(var.sizes(), S::describe)
         );
         if !var.splits.is_empty() {
-            keep_splits(&mut var, S::DIMS);
+            by_pointer!(keep_splits, &mut var, S::DIMS);
         }
         Self { var, types: PhantomData }
     }

@@ -53,7 +53,7 @@ pub(super) fn launch(
     inputs: &mut [Input<'_, RawTensor>],
     dtype: Option<DType>,
 ) -> Result<RawTensor> {
-    launch_on(None, map, inputs, dtype)
+    by_pointer!(launch_on, None, map, inputs, dtype)
 }
 
 /// [`launch`], with a new result on the handle `home`, if there is one.

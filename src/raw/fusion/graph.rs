@@ -149,7 +149,11 @@ impl Nodes {
     }
 
     /// Makes a kernel of the first node and of all later ones that can join it, and so on until none is left.
-    fn sweep(&mut self, mut waiting: VecDeque<Arc<Deferred>>, demand: &mut Demand<'_>) {
+    fn sweep(&mut self, waiting: VecDeque<Arc<Deferred>>, demand: &mut Demand<'_>) {
+        by_pointer!(Self::launch_all, self, waiting, demand)
+    }
+
+    fn launch_all(&mut self, mut waiting: VecDeque<Arc<Deferred>>, demand: &mut Demand<'_>) {
         while !waiting.is_empty() {
             let (mut builder, mut later) = (Builder::default(), Vec::new());
             for node in waiting.drain(..waiting.len().min(MOST_WAITING)) {

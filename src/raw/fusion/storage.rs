@@ -20,7 +20,7 @@ impl Storage {
     pub fn buffer(&self) -> Result<&Arc<Buffer>> {
         match self {
             Self::Ready(buffer) => Ok(buffer),
-            Self::Deferred(deferred) => deferred.force(),
+            Self::Deferred(deferred) => by_pointer!(Deferred::force, deferred),
         }
     }
 
