@@ -5,8 +5,9 @@
 //! too, and waits only for tasks that have begun, never for a worker that is asleep or busy. It
 //! runs no other rayon job meanwhile, so its thread-local state is seen by its own work alone.
 //!
-//! A worker is a rayon job, which keeps rayon's other jobs from its thread. So it retires after a
-//! few milliseconds, and its successor queues behind them.
+//! A worker is a rayon job, which keeps rayon's other jobs from its thread. So every few
+//! milliseconds it looks for one, and retires if it finds any. Otherwise it seldom does: the
+//! system often wakes a successor on the caller's core, and leaves the two to share that for a while.
 //!
 //! Each thread costs a region a fixed number of atomic operations, besides one for each task.
 
@@ -27,8 +28,10 @@ use super::unfinished::Unfinished;
 const LINGER: Duration = Duration::from_micros(300);
 /// How many times it does so again for a region that other threads are still working on.
 const PATIENCE: usize = 16;
-/// How long after it was queued a worker retires, once the region that it is in has no task left.
+/// How long a worker keeps its thread from other jobs, if the region that it is in then has no task left.
 const TENURE: Duration = Duration::from_millis(4);
+/// How many tenures it has at most. Its thread may have taken it while waiting in a `join`, which must go on.
+const MOST_TENURES: usize = 16;
 
 /// A value with cache lines of its own.
 #[derive(Default)]
@@ -68,6 +71,7 @@ struct Share {
 thread_local! {
     static TEAM: Arc<Team> = Arc::default();
     static IN_TASK: Cell<bool> = const { Cell::new(false) };
+    static IS_GIVING_WAY: Cell<bool> = const { Cell::new(false) };
 }
 
 pub fn in_task() -> bool {
@@ -102,7 +106,8 @@ impl Team {
         }
     }
 
-    fn serve(&self, retirement: Instant) {
+    fn serve(&self, mut retirement: Instant) {
+        let mut tenures = 1;
         loop {
             let seen = self.opened.load(SeqCst);
             self.inside.0.fetch_add(1, SeqCst);
@@ -113,22 +118,28 @@ impl Team {
                 if share < region.shares.len() {
                     region.work(share);
                 }
-                if Instant::now() >= retirement {
-                    // No region opens while a worker is inside this one, so the next counts without it.
-                    self.workers.fetch_sub(1, SeqCst);
-                    self.inside.0.fetch_sub(1, SeqCst);
-                    return;
-                }
             }
             self.inside.0.fetch_sub(1, SeqCst);
-            if Instant::now() >= retirement || !self.sees_another(seen) {
+            if Instant::now() >= retirement {
                 self.workers.fetch_sub(1, SeqCst);
-                if self.opened.load(SeqCst) == seen {
+                if tenures == MOST_TENURES || gives_way() || !self.rejoins() {
                     return;
                 }
-                self.workers.fetch_add(1, SeqCst);
+                (retirement, tenures) = (Instant::now() + TENURE, tenures + 1);
+            }
+            if !self.sees_another(seen) {
+                self.workers.fetch_sub(1, SeqCst);
+                if self.opened.load(SeqCst) == seen || !self.rejoins() {
+                    return;
+                }
             }
         }
+    }
+
+    /// Counts a worker in again, unless the caller has replaced it meanwhile.
+    fn rejoins(&self) -> bool {
+        let with_it = |others: usize| (others + 1 < super::threads()).then_some(others + 1);
+        self.workers.fetch_update(SeqCst, SeqCst, with_it).is_ok()
     }
 
     /// Whether another region opens soon after the end of the one with the number `seen`.
@@ -144,6 +155,17 @@ impl Team {
         }
         false
     }
+}
+
+/// Runs one of rayon's waiting jobs. False means that there was none.
+fn gives_way() -> bool {
+    // That job may be a worker too. It simply retires, so that the stack stays shallow.
+    if IS_GIVING_WAY.replace(true) {
+        return true;
+    }
+    let outcome = rayon::yield_now();
+    IS_GIVING_WAY.set(false);
+    outcome != Some(rayon::Yield::Idle)
 }
 
 /// Closes a team's region when it is dropped, and waits for the workers in it.
@@ -241,6 +263,30 @@ mod tests {
             team.serve(Instant::now() + tenure);
             assert_eq!([region.joined.load(Relaxed) - 1, team.workers.load(SeqCst)], [visits, 0]);
         }
+    }
+
+    #[test]
+    fn a_worker_that_finds_no_other_job_stays_for_some_tenures_only() {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
+        let team = Team { workers: 1.into(), ..Team::default() };
+        // The first visit outlasts a tenure, and regions follow without end.
+        let task = |_| {
+            std::thread::sleep(TENURE);
+            team.opened.fetch_add(1, SeqCst);
+        };
+        let region = Region::new(2, 2, &task);
+        team.region.store(ptr::from_ref(&region).cast_mut().cast(), SeqCst);
+        let is_over = OnceLock::new();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while is_over.get().is_none() {
+                    team.opened.fetch_add(1, SeqCst);
+                }
+            });
+            pool.install(|| team.serve(Instant::now() + TENURE));
+            is_over.set(()).unwrap();
+        });
+        assert!(region.joined.load(Relaxed) > 2 && team.workers.load(SeqCst) == 0);
     }
 
     #[test]
