@@ -6,7 +6,6 @@ use super::dgemm::{self, Method};
 use super::gemm::{Gemm, multiply};
 use super::matrix::{Matrix, MatrixMut, Start, even_size};
 use super::microkernel::{MR, Microkernel};
-use super::tiny::TINY;
 use crate::cpu::parallel::{self, MANY_TASKS};
 use crate::{Layout, Result};
 
@@ -120,11 +119,9 @@ impl Batch {
         })
     }
 
-    /// A size of block that keeps the threads busy. A block's size changes the order of its sums
-    /// only by making it tiny, so where that can happen the size must not follow the threads.
-    fn block_size(&self) -> [usize; 2] {
-        let [m, k, n] = self.dimensions();
-        let wanted = if k <= TINY { MANY_TASKS } else { (2 * parallel::threads()).max(8) };
+    /// A size of block that gives `wanted` tasks, if the work is enough.
+    fn block_size(&self, wanted: usize) -> [usize; 2] {
+        let [m, _, n] = self.dimensions();
         let mut size = [even_size(m, 512, 16), even_size(n, 512, 64)];
         while self.blocks(size) < wanted && self.cost([size[0].min(m), size[1].min(n)]) > 2 * TASK {
             match size {
@@ -146,15 +143,21 @@ impl Batch {
         start: Start<'_, T>,
     ) -> Result<()> {
         let terms = 0..self.left.sizes[1];
-        self.for_each_block(self.block_size(), &|Place { matrix, rows, columns, stacked_rows }| {
-            multiply(
-                self.left.matrix(left, matrix).block(rows, terms.clone()),
-                self.right.matrix(right, matrix).block(terms.clone(), columns.clone()),
-                // SAFETY: each place is in one task.
-                unsafe { out.share(stacked_rows, columns.clone()) },
-                start.part(&terms, &columns),
-            )
-        })
+        // A block's size can change how its sums are rounded, and then must not follow the threads.
+        let wanted =
+            if T::DTYPE.is_complex() { MANY_TASKS } else { (2 * parallel::threads()).max(8) };
+        self.for_each_block(
+            self.block_size(wanted),
+            &|Place { matrix, rows, columns, stacked_rows }| {
+                multiply(
+                    self.left.matrix(left, matrix).block(rows, terms.clone()),
+                    self.right.matrix(right, matrix).block(terms.clone(), columns.clone()),
+                    // SAFETY: each place is in one task.
+                    unsafe { out.share(stacked_rows, columns.clone()) },
+                    start.part(&terms, &columns),
+                )
+            },
+        )
     }
 
     /// [`compute`](Self::compute) for `f64`.
