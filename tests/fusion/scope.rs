@@ -135,6 +135,35 @@ fn a_concatenation_and_a_short_reduction_of_broadcasts_take_no_memory() {
     assert_near(&numbers(&sums), &numbers(&work()), 1e-5, "the sums");
 }
 
+/// Long rows are read in place between their margins, and short ones are gathered.
+#[test]
+fn rolls_and_shifts_keep_their_bits_beside_any_other_operand() {
+    fn check<E: Float>(rows: usize, columns: usize, shifts: [isize; 2]) {
+        let dev = Cpu::default();
+        let sample = |rows: usize, columns: usize| dev.sample_normal_like::<_, E>((rows, columns));
+        let (x, wide, bias, scales) =
+            (sample(rows, columns), sample(rows, columns + 5), sample(1, columns), sample(rows, 1));
+        let work = || {
+            let [left, right] = shifts.map(|shift| x.roll(Axis::<1>, shift));
+            let parts = (&scales, &wide.narrow(Axis::<1>, 3, columns - 1));
+            let shifted = parts.concat_along(Axis::<1>).realize::<(usize, usize)>();
+            let mut y = (&left - right).tanh() * bias.expand(&x) + x.roll(Axis::<0>, 2);
+            y += left * scales.expand(&x) + shifted.exp() * wide.narrow(Axis::<1>, 5, columns);
+            let z = y.roll(Axis::<1>, 1) - &x;
+            y *= &z;
+            [y, z]
+        };
+        let is_same = fused(work).map(|x| numbers(&x)) == work().map(|x| numbers(&x));
+        assert!(is_same, "{rows} by {columns}, rolled by {shifts:?}");
+    }
+    for (rows, columns) in [(300, 768), (129, 1001), (700, 512), (70, 3000), (600, 70)] {
+        for shifts in [[1, -1], [3, 17], [-16, -2], [columns as isize / 2, 1]] {
+            check::<f32>(rows, columns, shifts);
+        }
+        check::<f64>(rows, columns, [-1, 2]);
+    }
+}
+
 #[test]
 fn a_long_sum_of_new_tensors_keeps_few_of_them() {
     let dev = Cpu::default();

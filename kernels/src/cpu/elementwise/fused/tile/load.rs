@@ -1,7 +1,5 @@
 //! Finding a tile's values in the inputs and targets, or gathering them.
 
-use std::ops::Range;
-
 use super::{Runs, Values, Workspace};
 use crate::cpu::elementwise::cursor::{Cursor, Source, pad, repeat_each};
 use crate::cpu::elementwise::fused::plan::{Action, Place};
@@ -69,61 +67,6 @@ impl<'a> Workspace<'a> {
             };
             Values { gap: repeats.then_some(0), ..values }
         })
-    }
-
-    /// The values of places that are each cut into `pieces`, which take turns.
-    ///
-    /// # Safety
-    /// As for [`compute`](Self::compute).
-    #[inline(never)]
-    pub(super) unsafe fn concat(
-        &mut self,
-        places: Range<usize>,
-        pieces: usize,
-        action: &Action,
-        [runs, rows]: [Runs; 2],
-    ) -> Values {
-        let (plan, slot, dtype) =
-            (self.plan, self.slots.wrapping_add(action.slot), action.instruction.dtype);
-        let period =
-            plan.places[places.clone()].iter().map(|place| place.len).sum::<usize>() / pieces;
-        // SAFETY: the slot has room for whole groups.
-        unsafe { pad(slot, dtype, runs.elements()) };
-        let mut begin = 0;
-        for place in places {
-            let (source, len) = (self.source(place), plan.places[place].len / pieces);
-            // How many of this place's elements lie before a position.
-            let before =
-                |at: usize| at / period * len + (at % period).saturating_sub(begin).min(len);
-            for run in 0..runs.count {
-                let start = runs.start + run * runs.pitch;
-                let (mut from, end) = (before(start), before(start + runs.len));
-                if end - from == runs.elements() {
-                    let direct = match action.may_be_rows {
-                        true => self.rows_in_place(place, false, Runs { start: from, ..rows }),
-                        false => self.in_place(place, Runs { start: from, ..runs }),
-                    };
-                    if let Some(values) = direct {
-                        return values;
-                    }
-                }
-                let (mut cursor, mut piece) = (Cursor::new(&source, from), from / len);
-                while from < end {
-                    let position = piece * (period - len) + begin + from;
-                    let count = end.min((piece + 1) * len) - from;
-                    // SAFETY: the place has these elements, and their positions are in this run of the slot.
-                    unsafe {
-                        cursor.copy(
-                            count,
-                            slot.add((run * runs.len + position - start) * dtype.size()),
-                        )
-                    };
-                    (from, piece) = (from + count, piece + 1);
-                }
-            }
-            begin += len;
-        }
-        Values::side_by_side(slot, dtype, false)
     }
 
     /// # Safety

@@ -1,6 +1,7 @@
 //! Running a program's passes on one tile.
 
 mod compiled;
+mod concat;
 mod load;
 
 use smallvec::{SmallVec, smallvec};
