@@ -214,12 +214,12 @@ fn over_square_norm<L: Lanes>(a: L, b: L) -> L {
 
 #[inline(always)]
 fn minimum<L: Lanes>(a: L, b: L) -> L {
-    a.when(a.at_most(b) | a.nan(), b)
+    b.when(b.nan(), b.lesser(a))
 }
 
 #[inline(always)]
 fn maximum<L: Lanes>(a: L, b: L) -> L {
-    a.when(b.at_most(a) | a.nan(), b)
+    b.when(b.nan(), b.greater(a))
 }
 
 /// Whether `a` is below `b`, where one is a bound. An infinite bound is none, and holds nothing back.

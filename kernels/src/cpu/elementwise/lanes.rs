@@ -155,6 +155,18 @@ pub(super) trait Lanes:
     /// `self` where `mask` holds, else `other`.
     fn when(self, mask: Self::Mask, other: Self) -> Self;
 
+    /// `self` where it is below `other`, else `other`.
+    #[inline(always)]
+    fn lesser(self, other: Self) -> Self {
+        self.when(self.below(other), other)
+    }
+
+    /// `self` where it is above `other`, else `other`.
+    #[inline(always)]
+    fn greater(self, other: Self) -> Self {
+        self.when(other.below(self), other)
+    }
+
     /// `self` where `mask` holds, else zero.
     #[inline(always)]
     fn only(self, mask: Self::Mask) -> Self {

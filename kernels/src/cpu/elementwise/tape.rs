@@ -52,6 +52,9 @@ pub enum Binary {
     Sub,
     Mul,
     Div,
+    /// These two give the second where the first is not beyond it, as for NaN.
+    Lesser,
+    Greater,
     And,
     /// The bits of the second that the first lacks.
     AndNot,
@@ -211,6 +214,14 @@ impl Lanes for Traced<'_> {
 
     fn when(self, mask: Self, other: Self) -> Self {
         self.tracer.push(Op::Select([mask.value, self.value, other.value]))
+    }
+
+    fn lesser(self, other: Self) -> Self {
+        self.with(Binary::Lesser, other)
+    }
+
+    fn greater(self, other: Self) -> Self {
+        self.with(Binary::Greater, other)
     }
 
     fn only(self, mask: Self) -> Self {

@@ -13,7 +13,7 @@ pub enum Operand {
     Indexed(Register, Register),
 }
 
-/// An instruction with a VEX prefix: the numbers of its opcode map and of its implied prefix, and its opcode.
+/// A vector instruction: the numbers of its opcode map and of its implied prefix, and its opcode.
 #[derive(Clone, Copy)]
 pub struct Vex(pub u8, pub u8, pub u8);
 
@@ -34,13 +34,30 @@ pub struct Assembler {
 }
 
 impl Assembler {
+    /// An instruction on 512 bits, under the mask register with that number unless it is 0.
+    pub fn zmm(
+        &mut self,
+        Vex(map, prefix, opcode): Vex,
+        is_double: bool,
+        [first, second, mask]: [Register; 3],
+        operand: Operand,
+    ) {
+        let fifth_bit = if let Operand::Register(other) = operand { other >> 4 << 1 } else { 0 };
+        let high = (high_bits(first, operand) | fifth_bit) << 5 | first & 16;
+        let low = u8::from(is_double) << 7 | (!second & 15) << 3 | 4 | prefix;
+        let length = 0x40 | (!second & 16) >> 1 | mask;
+        self.bytes.extend([0x62, !high & 0xf0 | map, low, length, opcode]);
+        // A displacement of one byte would count in operands, and not in bytes.
+        self.modrm(first, operand, 0);
+    }
+
     /// An instruction on 256 bits. One with no second register takes 0 for it.
-    pub fn wide(&mut self, vex: Vex, registers: [Register; 2], operand: Operand) {
+    pub fn ymm(&mut self, vex: Vex, registers: [Register; 2], operand: Operand) {
         self.vex(vex, 1, registers, operand);
     }
 
     /// An instruction on 128 bits, or on one element.
-    pub fn narrow(&mut self, vex: Vex, registers: [Register; 2], operand: Operand) {
+    pub fn xmm(&mut self, vex: Vex, registers: [Register; 2], operand: Operand) {
         self.vex(vex, 0, registers, operand);
     }
 
@@ -48,14 +65,14 @@ impl Assembler {
         let Vex(map, prefix, opcode) = vex;
         let (high, low) = (!high_bits(first, operand) << 5, (!second & 15) << 3 | length << 2);
         self.bytes.extend([0xc4, high | map, low | prefix, opcode]);
-        self.modrm(first, operand);
+        self.modrm(first, operand, 127);
     }
 
     /// An instruction on 64-bit integers. `register` is an extension of some opcodes.
     pub fn integer(&mut self, opcode: &[u8], register: Register, operand: Operand) {
         self.bytes.push(0x48 | high_bits(register, operand));
         self.bytes.extend(opcode);
-        self.modrm(register, operand);
+        self.modrm(register, operand, 127);
     }
 
     /// An instruction whose opcode holds its register: a push or a pop.
@@ -75,7 +92,7 @@ impl Assembler {
     }
 
     /// An address always has a SIB byte and a displacement, since then no register is a special case.
-    fn modrm(&mut self, register: Register, operand: Operand) {
+    fn modrm(&mut self, register: Register, operand: Operand, most_in_a_byte: u32) {
         const NO_INDEX: Register = 4;
         let register = (register & 7) << 3;
         let (base, index, displacement) = match operand {
@@ -83,17 +100,17 @@ impl Assembler {
             Operand::At(base, displacement) => (base, NO_INDEX, displacement as u32),
             Operand::Indexed(base, index) => (base, index, 0),
         };
-        let (mode, len) = if displacement < 128 { (0x44, 1) } else { (0x84, 4) };
+        let (mode, len) = if displacement <= most_in_a_byte { (0x44, 1) } else { (0x84, 4) };
         self.bytes.extend([mode | register, (index & 7) << 3 | base & 7]);
         self.bytes.extend(&displacement.to_le_bytes()[..len]);
     }
 }
 
-/// The bits R, X and B, which say that the register, the index and the base are among the upper eight.
+/// The bits R, X and B: the fourth of the register, the index and the base.
 fn high_bits(register: Register, operand: Operand) -> u8 {
     let (base, index) = match operand {
         Operand::Register(base) | Operand::At(base, _) => (base, 0),
         Operand::Indexed(base, index) => (base, index),
     };
-    register >> 3 << 2 | index >> 3 << 1 | base >> 3
+    (register & 8) >> 1 | (index & 8) >> 2 | (base & 8) >> 3
 }

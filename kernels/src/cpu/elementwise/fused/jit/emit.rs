@@ -1,7 +1,9 @@
-//! Turning a tape into a loop of AVX2 instructions over rows, whose last vector is masked.
+//! Turning a tape into a loop over rows. Each row is taken in vectors of 512 bits where the processor has
+//! them, then in those of 256, of which the last is masked.
 
 use super::assembler::Operand::{At, Indexed};
 use super::assembler::{Assembler, Condition, Operand, Register, Vex};
+use super::flags::{Flags, predicate};
 use super::{MOST_SUMS, Pointer, VECTOR_BYTES};
 use crate::cpu::elementwise::tape::{Binary, Op, Tape, Value};
 
@@ -20,15 +22,24 @@ const POINTERS: [Register; 8] = [10, 11, 3, 5, 12, 13, 14, 15];
 
 /// The vector register for the mask. The sums come below it.
 const MASK: Register = 15;
-/// The vectors in which a sum is taken. With them it has the order, and so the bits, of the plain kernel's.
+/// The vectors of 256 bits in which a sum is taken. With them it has the order, and so the bits, of the plain kernel's.
 const ACCUMULATORS: u8 = 4;
+const WIDE_BYTES: usize = 64;
+/// The vector registers that only AVX-512 has start here, and are as many.
+const UPPER: Register = 16;
 
-const LOAD: Vex = Vex(1, 0, 0x10);
-const STORE: Vex = Vex(1, 0, 0x11);
+/// Opcodes whose prefix is that of the tape's floats.
+const LOAD: u8 = 0x10;
+const STORE: u8 = 0x11;
+
 const MASKED_LOAD: Vex = Vex(2, 1, 0x2c);
 const MASKED_STORE: Vex = Vex(2, 1, 0x2e);
 const BLEND: Vex = Vex(3, 1, 0x4a);
 const EXTRACT_HALF: Vex = Vex(3, 1, 0x19);
+const BLEND_BY_FLAGS: Vex = Vex(2, 1, 0x65);
+const FLAGS_TO_VECTOR: Vex = Vex(2, 2, 0x38);
+const VECTOR_TO_FLAGS: Vex = Vex(2, 2, 0x39);
+const EXTRACT_WIDE_HALF: Vex = Vex(3, 1, 0x1b);
 const UNPACK_HIGH: Vex = Vex(1, 1, 0x15);
 const DUPLICATE_ODD: Vex = Vex(1, 2, 0x16);
 const ADD_ONE: Vex = Vex(1, 2, 0x58);
@@ -50,32 +61,50 @@ const POP: u8 = 0x58;
 const ZERO_UPPER_AND_RETURN: [u8; 4] = [0xc5, 0xf8, 0x77, 0xc3];
 
 /// The code, and the bytes of its frame.
-pub fn emit(tape: &Tape) -> (Vec<u8>, usize) {
+pub fn emit(tape: &Tape, has_avx512: bool) -> (Vec<u8>, usize) {
     let count = tape.ops.iter().filter(|op| matches!(op, Op::Sum { .. })).count();
     assert!(count <= MOST_SUMS && !(count > 0 && tape.is_double));
     let sums = Vec::from_iter((1..=count as u8).map(|sum| MASK - sum * ACCUMULATORS));
     let mut emitter = Emitter {
         tape,
         code: Assembler::default(),
-        held: vec![None; sums.last().copied().unwrap_or(MASK).into()],
+        held: Vec::new(),
+        flags: Flags::default(),
         spilled: vec![None],
         sums: &sums,
-        is_masked: false,
+        widest: if has_avx512 { Form::Wide } else { Form::Whole },
+        form: Form::Whole,
     };
     emitter.function();
     let frame = emitter.spill_offset(emitter.spilled.len());
     (emitter.code.bytes, frame)
 }
 
+/// The vectors that a body works on.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Wide,
+    Whole,
+    Masked,
+}
+
+impl Form {
+    fn bytes(self) -> usize {
+        if self == Self::Wide { WIDE_BYTES } else { VECTOR_BYTES }
+    }
+}
+
 struct Emitter<'a> {
     tape: &'a Tape,
     code: Assembler,
-    /// The value in each vector register, and in each place for a spill.
-    held: Vec<Option<Value>>,
+    /// The value in each vector register that a body may use, and in each place for a spill.
+    held: Vec<(Register, Option<Value>)>,
     spilled: Vec<Option<Value>>,
+    flags: Flags,
     /// The first accumulator of each sum.
     sums: &'a [Register],
-    is_masked: bool,
+    widest: Form,
+    form: Form,
 }
 
 impl Emitter<'_> {
@@ -111,13 +140,14 @@ impl Emitter<'_> {
     fn row(&mut self) {
         let sums = self.sums;
         self.code.integer(XOR, OFFSET, Operand::Register(OFFSET));
-        sums.iter().for_each(|&sum| self.binary(Binary::Xor, sum, [sum, sum]));
-        if !sums.is_empty() {
+        // An instruction on 256 bits clears the rest of its register too.
+        sums.iter().for_each(|&sum| self.clear(sum));
+        if !sums.is_empty() || self.widest == Form::Wide {
             self.groups();
         }
         self.code.integer(COMPARE, OFFSET, Operand::Register(WHOLE_BYTES));
         let skip = self.code.jump_if(Condition::NotBelow);
-        self.body(false, 0);
+        self.body(Form::Whole, 0);
         self.code.integer(COMPARE, OFFSET, Operand::Register(WHOLE_BYTES));
         let again = self.code.jump_if(Condition::Below);
         self.code.link(again, skip);
@@ -126,13 +156,13 @@ impl Emitter<'_> {
 
         self.code.integer(TEST, MASK_ADDRESS, Operand::Register(MASK_ADDRESS));
         let skip = self.code.jump_if(Condition::Zero);
-        self.code.wide(LOAD, [MASK, 0], At(MASK_ADDRESS, 0));
-        self.body(true, 1);
+        self.code.ymm(self.packed(LOAD), [MASK, 0], At(MASK_ADDRESS, 0));
+        self.body(Form::Masked, 1);
         for &sum in sums {
             let lanes = self.spill_offset(0);
-            self.code.wide(STORE, [sum + 1, 0], At(FRAME, lanes));
+            self.code.ymm(self.packed(STORE), [sum + 1, 0], At(FRAME, lanes));
             for lane in (lanes..lanes + VECTOR_BYTES).step_by(size_of::<f32>()) {
-                self.code.narrow(ADD_ONE, [sum, sum], At(FRAME, lane));
+                self.code.xmm(ADD_ONE, [sum, sum], At(FRAME, lane));
             }
         }
         self.code.link(skip, self.code.bytes.len());
@@ -142,61 +172,76 @@ impl Emitter<'_> {
             let Op::Sum { operand, divisor, .. } = op else { continue };
             let sum = *sums.next().expect("each has its registers");
             if let Some(index) = divisor {
-                self.code.narrow(DIVIDE_ONE, [sum, sum], constant(index));
+                self.code.xmm(DIVIDE_ONE, [sum, sum], constant(index));
             }
             let to = At(self.pointer(operand), 0);
-            self.code.narrow(STORE_ONE, [sum, 0], to);
+            self.code.xmm(STORE_ONE, [sum, 0], to);
         }
     }
 
-    /// Goes through the row's whole groups of a vector for each accumulator, and then joins those.
+    /// Goes through the row in groups of the widest vectors, one for each accumulator, and then joins those.
     fn groups(&mut self) {
+        let form = self.widest;
+        let bytes = match self.sums {
+            [] => form.bytes(),
+            _ => usize::from(ACCUMULATORS) * VECTOR_BYTES,
+        };
+        let accumulators = (bytes / form.bytes()) as u8;
         let compare_next = |code: &mut Assembler| {
-            code.integer(
-                LOAD_ADDRESS,
-                SCRATCH,
-                At(OFFSET, usize::from(ACCUMULATORS) * VECTOR_BYTES),
-            );
+            code.integer(LOAD_ADDRESS, SCRATCH, At(OFFSET, bytes));
             code.integer(COMPARE, SCRATCH, Operand::Register(WHOLE_BYTES));
         };
         compare_next(&mut self.code);
         let skip = self.code.jump_if(Condition::Above);
         for &sum in self.sums {
-            (sum + 1..sum + ACCUMULATORS)
-                .for_each(|other| self.binary(Binary::Xor, other, [other, other]));
+            (sum + 1..sum + accumulators).for_each(|other| self.clear(other));
         }
         let start = self.code.bytes.len();
-        (0..ACCUMULATORS).for_each(|accumulator| self.body(false, accumulator));
+        (0..accumulators).for_each(|accumulator| self.body(form, accumulator));
         compare_next(&mut self.code);
         let again = self.code.jump_if(Condition::NotAbove);
         self.code.link(again, start);
         for &sum in self.sums {
-            for (to, from) in [(0, 2), (1, 3), (0, 1)] {
-                self.binary(Binary::Add, sum + to, [sum + to, sum + from]);
+            let half = accumulators / 2;
+            (sum..sum + half).for_each(|to| self.binary(Binary::Add, to, [to, to + half]));
+            if form == Form::Wide {
+                self.vector(EXTRACT_WIDE_HALF, [sum, 0], Operand::Register(sum + 1));
+                self.code.bytes.push(1);
             }
+            self.code.ymm(self.packed(0x58), [sum, sum], Operand::Register(sum + 1));
         }
         self.code.link(skip, self.code.bytes.len());
+    }
+
+    fn clear(&mut self, register: Register) {
+        self.code.ymm(self.packed(0x57), [register; 2], Operand::Register(register));
     }
 
     /// Leaves the sum of a vector's lanes in its first.
     fn add_lanes(&mut self, sum: Register) {
         let (add, other) = (self.packed(0x58), sum + 1);
-        self.code.wide(EXTRACT_HALF, [sum, 0], Operand::Register(other));
+        self.code.ymm(EXTRACT_HALF, [sum, 0], Operand::Register(other));
         self.code.bytes.push(1);
-        self.code.narrow(add, [sum, sum], Operand::Register(other));
+        self.code.xmm(add, [sum, sum], Operand::Register(other));
         for (swap, second) in [(UNPACK_HIGH, sum), (DUPLICATE_ODD, 0)] {
-            self.code.narrow(swap, [other, second], Operand::Register(sum));
-            self.code.narrow(add, [sum, sum], Operand::Register(other));
+            self.code.xmm(swap, [other, second], Operand::Register(sum));
+            self.code.xmm(add, [sum, sum], Operand::Register(other));
         }
     }
 
     /// Computes one vector, and moves on. Terms are added to that accumulator, or if masked replace it.
-    fn body(&mut self, is_masked: bool, accumulator: u8) {
-        self.is_masked = is_masked;
-        self.held.fill(None);
+    fn body(&mut self, form: Form, accumulator: u8) {
+        let is_masked = form == Form::Masked;
+        let upper = UPPER..if form == Form::Wide { 2 * UPPER } else { UPPER };
+        let free = (0..self.sums.last().copied().unwrap_or(MASK)).chain(upper);
+        (self.form, self.flags) = (form, Flags::default());
+        self.held = free.map(|register| (register, None)).collect();
         self.spilled.fill(None);
         let mut sums = self.sums.iter().map(|sum| sum + accumulator);
         for (at, &op) in self.tape.ops.iter().enumerate() {
+            if form == Form::Wide && self.with_flags(at) {
+                continue;
+            }
             let mut from = [0; 3];
             for (register, &value) in from.iter_mut().zip(op.values()) {
                 *register = self.fetch(value, at);
@@ -214,17 +259,18 @@ impl Emitter<'_> {
                 }
                 Op::Sqrt(_) => {
                     let to = self.result(at);
-                    self.code.wide(self.packed(0x51), [to, 0], Operand::Register(a));
+                    self.vector(self.packed(0x51), [to, 0], Operand::Register(a));
                 }
                 Op::Select(_) => {
                     let to = self.result(at);
-                    self.code.wide(BLEND, [to, c], Operand::Register(b));
+                    self.vector(BLEND, [to, c], Operand::Register(b));
                     self.code.bytes.push(a << 4);
                 }
                 Op::Store { operand, .. } => {
                     let to = Indexed(self.pointer(operand), OFFSET);
-                    let (store, mask) = if is_masked { (MASKED_STORE, MASK) } else { (STORE, 0) };
-                    self.code.wide(store, [a, mask], to);
+                    let (store, mask) =
+                        if is_masked { (MASKED_STORE, MASK) } else { (self.packed(STORE), 0) };
+                    self.vector(store, [a, mask], to);
                 }
                 Op::Sum { .. } => {
                     let sum = sums.next().expect("each has its registers");
@@ -238,7 +284,47 @@ impl Emitter<'_> {
                 }
             }
         }
-        self.code.integer(LOAD_ADDRESS, OFFSET, At(OFFSET, VECTOR_BYTES));
+        self.code.integer(LOAD_ADDRESS, OFFSET, At(OFFSET, form.bytes()));
+    }
+
+    /// Writes the operation `at` if it is one that AVX-512 does through its flags, and says whether it is.
+    fn with_flags(&mut self, at: usize) -> bool {
+        let ops = &self.tape.ops;
+        match ops[at] {
+            Op::Binary(op, values) if predicate(op).is_some() => {
+                let (from, flags) =
+                    (values.map(|value| self.fetch(value, at)), self.flags.take(at as Value));
+                self.binary(op, flags, from);
+                if !Flags::suffice(ops, at) {
+                    let to = self.result(at);
+                    self.vector(FLAGS_TO_VECTOR, [to, 0], Operand::Register(flags));
+                }
+            }
+            Op::Select([test, a, b]) => {
+                let flags = self.flags.find(test).unwrap_or_else(|| {
+                    let (from, flags) = (self.fetch(test, at), self.flags.take(test));
+                    self.vector(VECTOR_TO_FLAGS, [flags, 0], Operand::Register(from));
+                    flags
+                });
+                let ([a, b], to) = ([a, b].map(|value| self.fetch(value, at)), self.result(at));
+                self.code.zmm(
+                    BLEND_BY_FLAGS,
+                    self.tape.is_double,
+                    [to, b, flags],
+                    Operand::Register(a),
+                );
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// An instruction on the body's vectors.
+    fn vector(&mut self, vex: Vex, [first, second]: [Register; 2], operand: Operand) {
+        match self.form {
+            Form::Wide => self.code.zmm(vex, self.tape.is_double, [first, second, 0], operand),
+            Form::Whole | Form::Masked => self.code.ymm(vex, [first, second], operand),
+        }
     }
 
     fn packed(&self, opcode: u8) -> Vex {
@@ -246,22 +332,21 @@ impl Emitter<'_> {
     }
 
     fn binary(&mut self, op: Binary, to: Register, [a, b]: [Register; 2]) {
-        let (opcode, predicate) = match op {
-            Binary::Add => (0x58, None),
-            Binary::Sub => (0x5c, None),
-            Binary::Mul => (0x59, None),
-            Binary::Div => (0x5e, None),
-            Binary::And => (0x54, None),
-            Binary::AndNot => (0x55, None),
-            Binary::Or => (0x56, None),
-            Binary::Xor => (0x57, None),
-            Binary::Equal => (0xc2, Some(0x00)),
-            Binary::Less => (0xc2, Some(0x11)),
-            Binary::LessOrEqual => (0xc2, Some(0x12)),
-            Binary::Unordered => (0xc2, Some(0x03)),
+        let opcode = match op {
+            Binary::Add => 0x58,
+            Binary::Sub => 0x5c,
+            Binary::Mul => 0x59,
+            Binary::Div => 0x5e,
+            Binary::Lesser => 0x5d,
+            Binary::Greater => 0x5f,
+            Binary::And => 0x54,
+            Binary::AndNot => 0x55,
+            Binary::Or => 0x56,
+            Binary::Xor => 0x57,
+            Binary::Equal | Binary::Less | Binary::LessOrEqual | Binary::Unordered => 0xc2,
         };
-        self.code.wide(self.packed(opcode), [to, a], Operand::Register(b));
-        self.code.bytes.extend(predicate);
+        self.vector(self.packed(opcode), [to, a], Operand::Register(b));
+        self.code.bytes.extend(predicate(op));
     }
 
     fn load(&mut self, op: Op, to: Register) {
@@ -270,12 +355,15 @@ impl Emitter<'_> {
             Op::Constant { index } => (broadcast, 0, constant(index)),
             Op::Splat { operand } => (broadcast, 0, At(self.pointer(operand), 0)),
             Op::Load { operand } | Op::Read { operand } => {
-                let (load, mask) = if self.is_masked { (MASKED_LOAD, MASK) } else { (LOAD, 0) };
+                let (load, mask) = match self.form {
+                    Form::Masked => (MASKED_LOAD, MASK),
+                    Form::Whole | Form::Wide => (self.packed(LOAD), 0),
+                };
                 (load, mask, Indexed(self.pointer(operand), OFFSET))
             }
             _ => unreachable!("any other value is in a register, or spilled"),
         };
-        self.code.wide(load, [to, mask], from);
+        self.vector(load, [to, mask], from);
     }
 
     /// A register with the start of an operand's row.
@@ -292,13 +380,14 @@ impl Emitter<'_> {
 
     /// A register with a value that the operation `at` reads.
     fn fetch(&mut self, value: Value, at: usize) -> Register {
-        if let Some(register) = self.held.iter().position(|&held| held == Some(value)) {
-            return register as Register;
+        if let Some(&(register, _)) = self.held.iter().find(|held| held.1 == Some(value)) {
+            return register;
         }
-        let to = self.vacate(at, at);
-        self.held[usize::from(to)] = Some(value);
+        let to = self.place(value, at, at);
         match self.spilled.iter().position(|&spilled| spilled == Some(value)) {
-            Some(place) => self.code.wide(LOAD, [to, 0], At(FRAME, self.spill_offset(place))),
+            Some(place) => {
+                self.vector(self.packed(LOAD), [to, 0], At(FRAME, self.spill_offset(place)))
+            }
             None => self.load(self.tape.ops[usize::from(value)], to),
         }
         to
@@ -306,21 +395,20 @@ impl Emitter<'_> {
 
     /// A register for the result of the operation `at`, which may be one that it reads.
     fn result(&mut self, at: usize) -> Register {
-        let to = self.vacate(at, at + 1);
-        self.held[usize::from(to)] = Some(at as Value);
-        to
+        self.place(at as Value, at, at + 1)
     }
 
-    /// Empties the register whose value is needed last from the operation `next` on.
-    fn vacate(&mut self, at: usize, next: usize) -> Register {
+    /// Gives `new` the register whose value is needed last from the operation `next` on.
+    fn place(&mut self, new: Value, at: usize, next: usize) -> Register {
         let ops = &self.tape.ops;
         let wait = |value: Option<Value>, from: usize| {
             let reader = |value| ops[from..].iter().position(|op| op.values().contains(&value));
             value.and_then(reader).unwrap_or(usize::MAX)
         };
-        let waits = self.held.iter().map(|&held| wait(held, next));
-        let (longest, register) = waits.zip(0..).max().expect("there are registers");
-        let Some(value) = self.held[usize::from(register)].take() else { return register };
+        let waits = self.held.iter().map(|held| wait(held.1, next));
+        let (longest, index) = waits.zip(0usize..).max().expect("there are registers");
+        let register = self.held[index].0;
+        let Some(value) = self.held[index].1.replace(new) else { return register };
         let is_in_memory = self.spilled.contains(&Some(value))
             || matches!(
                 ops[usize::from(value)],
@@ -331,14 +419,14 @@ impl Emitter<'_> {
             self.spilled.extend(free.is_none().then_some(None));
             let place = free.unwrap_or(self.spilled.len() - 1);
             self.spilled[place] = Some(value);
-            self.code.wide(STORE, [register, 0], At(FRAME, self.spill_offset(place)));
+            self.vector(self.packed(STORE), [register, 0], At(FRAME, self.spill_offset(place)));
         }
         register
     }
 
     fn spill_offset(&self, place: usize) -> usize {
-        (self.tape.operands * size_of::<Pointer>()).next_multiple_of(VECTOR_BYTES)
-            + place * VECTOR_BYTES
+        (self.tape.operands * size_of::<Pointer>()).next_multiple_of(WIDE_BYTES)
+            + place * self.widest.bytes()
     }
 }
 

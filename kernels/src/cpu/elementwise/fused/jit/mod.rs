@@ -1,11 +1,12 @@
 //! Machine code for a run of arithmetic, so that its values stay in registers.
 //!
 //! A loop takes tens of microseconds to write. It has the instructions of the separate kernels, and so
-//! gives their bits. There is an emitter for AVX2 alone: anywhere else, and where the system refuses
-//! executable memory, each step keeps its own loop.
+//! gives their bits. There is an emitter for AVX2 and AVX-512 alone: anywhere else, and where the system
+//! refuses executable memory, each step keeps its own loop.
 
 mod assembler;
 mod emit;
+mod flags;
 #[cfg(test)]
 mod tests;
 
@@ -58,7 +59,8 @@ impl Code {
         if let Some(code) = kept.get(&tape) {
             return Some(code.clone());
         }
-        let (bytes, frame_bytes) = is_available().then(|| emit::emit(&tape))?;
+        let has_avx512 = crate::cpu::simd::level().name() == "avx512";
+        let (bytes, frame_bytes) = is_available().then(|| emit::emit(&tape, has_avx512))?;
         let mut memory = MmapMut::map_anon(bytes.len()).ok()?;
         memory.copy_from_slice(&bytes);
         let memory = memory.make_exec().inspect_err(|_| IS_REFUSED.store(true, Relaxed)).ok()?;

@@ -63,7 +63,7 @@ fn every_formula_gives_the_bits_of_its_own_loop() {
 /// More arrays than registers for pointers, and more values at once than for vectors. All are small
 /// integers, so the order of a sum changes nothing.
 fn crowded<T: Element + Into<f64>>(width: usize) {
-    const INPUTS: u16 = 20;
+    const INPUTS: u16 = 36;
     let (rows, pitch, tracer) = (3, width + 2, Tracer::new(T::DTYPE == DType::F64));
     let value = |array: usize, at: usize| ((array * 7 + at * 3) % 11) as f64 - 5.0;
     let array = |array| {
