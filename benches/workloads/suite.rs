@@ -17,6 +17,7 @@ mod transformer;
 use std::time::Duration;
 
 use setup::*;
+use tensure::{Precision, with_precision};
 
 /// A name on the command line can be that of a group.
 const GROUPS: &[(&str, &[Workload])] = &[
@@ -45,20 +46,17 @@ fn find(dev: &Dev, name: &str) -> Option<Run> {
     }
 }
 
-/// Each run is one `fused` scope, unless the name ends in `@unfused`.
+/// Each run is one `fused` scope, unless the name ends in `@unfused`. With `@bf16` it multiplies in that.
 fn prepare(dev: &Dev, name: &str) -> Run {
-    let unfused = name.strip_suffix("@unfused");
-    let Some(mut run) = find(dev, unfused.unwrap_or(name)) else {
+    let (unfused, paired) = (name.strip_suffix("@unfused"), name.strip_suffix("@bf16"));
+    let Some(mut run) = find(dev, unfused.or(paired).unwrap_or(name)) else {
         eprintln!("there is no workload `{name}`; the pretrained ones need `--features models`");
         std::process::exit(2)
     };
     let (dev, is_fused) = (dev.clone(), unfused.is_none());
+    let precision = if paired.is_some() { Precision::Bf16 } else { Precision::Full };
     Box::new(move |check| {
-        if is_fused {
-            fused(|| run(check))
-        } else {
-            run(check)
-        }
+        with_precision(precision, || if is_fused { fused(|| run(check)) } else { run(check) });
         dev.synchronize().expect("the device works");
     })
 }

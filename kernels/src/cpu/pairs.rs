@@ -14,7 +14,7 @@ use super::isa::{Isa, MultiplyAdd, Register};
 use super::parallel::{self, GRAIN};
 use super::{Cpu, elementwise};
 use crate::traits::{MemoryKernel, Precision};
-use crate::{Buffer, DType, Layout, Result, View};
+use crate::{Buffer, DType, Layout, Result, View, bf16};
 
 /// What makes and multiplies pairs.
 #[derive(Clone, Copy, Debug)]
@@ -61,12 +61,12 @@ impl Runs {
     /// Calls `zip` with each stretch of `to`, which has the pairs from number `first` on, and with
     /// their two halves. Either may be short.
     #[inline(always)]
-    fn for_each(
+    fn for_each<T>(
         self,
-        from: &[f32],
+        from: &[T],
         first: usize,
         mut to: &mut [f32],
-        zip: impl Fn(&[f32], &[f32], &mut [f32]),
+        zip: impl Fn(&[T], &[T], &mut [f32]),
     ) {
         let half = self.half.max(1);
         let (mut start, mut skipped) = (first / half * self.pitch, first % half);
@@ -132,16 +132,22 @@ impl Pairs {
         let (whole, copy) = (dense(view.layout())?, &mut None);
         let mut axes = view.layout().axes().zip(whole.strides());
         let is_dense = axes.all(|((size, stride), &wanted)| size == 1 || stride == wanted);
-        let from: &[f32] = match is_dense && view.dtype() == DType::F32 {
-            true => &view.buffer().host()?[view.layout().offset()..],
-            false => copy.insert(cpu.converted(view, DType::F32, &whole)?).host()?,
+        let offset = view.layout().offset();
+        let (floats, halves): (&[f32], &[bf16]) = match (is_dense, view.dtype()) {
+            (true, DType::F32) => (&view.buffer().host()?[offset..], &[]),
+            // The emulation relies on rounding to clear subnormal numbers.
+            (true, DType::BF16) if !matches!(self, Self::Emulated) => {
+                (&[], &view.buffer().host()?[offset..])
+            }
+            _ => (copy.insert(cpu.converted(view, DType::F32, &whole)?).host()?, &[]),
         };
         let terms = whole.sizes()[axis] / groups;
         let runs = Runs::dense(terms, whole.strides()[axis].unsigned_abs());
         let layout = dense(&whole.narrow(axis, 0, groups * terms.div_ceil(2))?)?;
         let mut buffer = cpu.allocate(DType::F32, layout.len())?;
-        parallel::for_each_chunk(buffer.host_mut()?, GRAIN, |first, to| {
-            self.pair(from, runs, first, to);
+        parallel::for_each_chunk(buffer.host_mut()?, GRAIN, |first, to| match halves {
+            [] => self.pair(floats, runs, first, to),
+            _ => dispatch_isa!(_ => runs.for_each(halves, first, to, zip_halves)),
         });
         Ok(Paired(buffer, layout))
     }
@@ -170,6 +176,18 @@ fn zip(low: &[f32], high: &[f32], to: &mut [f32]) {
     }
     for (to, &high) in to.iter_mut().zip(high) {
         *to = f32::from_bits(to.to_bits() | rounded(high).to_bits());
+    }
+}
+
+#[inline(always)]
+fn zip_halves(low: &[bf16], high: &[bf16], to: &mut [f32]) {
+    let bits = |x: &bf16| u32::from(x.to_bits());
+    let (both, rest) = to.split_at_mut(high.len());
+    for ((to, low), high) in both.iter_mut().zip(low).zip(high) {
+        *to = f32::from_bits(bits(low) | bits(high) << 16);
+    }
+    for (at, to) in (high.len()..).zip(rest) {
+        *to = f32::from_bits(low.get(at).map_or(0, bits));
     }
 }
 

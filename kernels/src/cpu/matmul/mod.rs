@@ -45,7 +45,9 @@ use self::widen::FloatMatrix;
 use super::Cpu;
 use super::elementwise::BlockEpilogue;
 use super::weight_cache::{Admission, WeightCache};
-use crate::traits::{Epilogue, MatMulKernel, MemoryKernel, Product, SliceKernel, add_in_passes};
+use crate::traits::{
+    Epilogue, MatMulKernel, MemoryKernel, Precision, Product, SliceKernel, add_in_passes,
+};
 use crate::{Buffer, Complex32, Complex64, DType, Layout, Result, View};
 
 /// The largest size in a product that is too small to plan for.
@@ -221,8 +223,20 @@ impl Cpu {
             let layout = view.layout().densified();
             Ok((self.converted(view, DType::F32, &layout)?, layout))
         };
-        let (left, bias) = (widen(left)?, product.bias.map(widen).transpose()?);
+        let bias = product.bias.map(widen).transpose()?;
         let bias = bias.as_ref().map(|(buffer, layout)| View::new(buffer, layout)).transpose()?;
+        // Pairing rounds no `bf16`, so these need no permission.
+        if product.dtype() == DType::BF16 {
+            let precision = match product.precision {
+                Precision::Full => Precision::Bf16,
+                asked => asked,
+            };
+            let product = Product { bias, precision, ..*product };
+            if paired::choose(&product).is_some() {
+                return self.sgemm(&product, out, Start::Zero, None);
+            }
+        }
+        let left = widen(left)?;
         let widened = Product::new(View::new(&left.0, &left.1)?, right, bias)?;
         self.sgemm(&Product { precision: product.precision, ..widened }, out, Start::Zero, None)
     }

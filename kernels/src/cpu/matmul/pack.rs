@@ -49,6 +49,11 @@ pub(super) fn copy(isa: AnyIsa, from: Matrix<'_, f32>, mut to: MatrixMut<'_, f32
     }
     match isa {
         #[cfg(target_arch = "x86_64")]
+        AnyIsa::Avx512(_) if from.columns >= 16 => {
+            // SAFETY: the level has the instructions.
+            unsafe { transpose_avx512(from, &mut to) }
+        }
+        #[cfg(target_arch = "x86_64")]
         AnyIsa::Avx2(_) | AnyIsa::Avx512(_) if from.columns >= 8 => {
             // SAFETY: both levels have AVX.
             unsafe { transpose_avx(from, &mut to) }
@@ -125,6 +130,30 @@ fn transpose_avx(from: Matrix<'_, f32>, to: &mut MatrixMut<'_, f32>) {
         _mm256_storeu_ps(to.add(to_stride), _mm256_shuffle_ps::<0xEE>(ab_low, cd_low));
         _mm256_storeu_ps(to.add(2 * to_stride), _mm256_shuffle_ps::<0x44>(ab_high, cd_high));
         _mm256_storeu_ps(to.add(3 * to_stride), _mm256_shuffle_ps::<0xEE>(ab_high, cd_high));
+    });
+}
+
+/// [`transpose_avx`] with four quarters, so that each store is a cache line long.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f")]
+fn transpose_avx512(from: Matrix<'_, f32>, to: &mut MatrixMut<'_, f32>) {
+    use std::arch::x86_64::*;
+    let (from_stride, to_stride) = (from.column_stride, to.row_stride);
+    // SAFETY: each block of 4 by 16 is inside both matrices, and the source's columns are runs.
+    for_each_block::<16>(from, to, |from, to| unsafe {
+        let quarters = |i: isize| {
+            let column =
+                |quarter: isize| _mm_loadu_ps(from.offset((i + 4 * quarter) * from_stride));
+            let half = _mm512_insertf32x4::<1>(_mm512_castps128_ps512(column(0)), column(1));
+            _mm512_insertf32x4::<3>(_mm512_insertf32x4::<2>(half, column(2)), column(3))
+        };
+        let (a, b, c, d) = (quarters(0), quarters(1), quarters(2), quarters(3));
+        let (ab_low, ab_high) = (_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b));
+        let (cd_low, cd_high) = (_mm512_unpacklo_ps(c, d), _mm512_unpackhi_ps(c, d));
+        _mm512_storeu_ps(to, _mm512_shuffle_ps::<0x44>(ab_low, cd_low));
+        _mm512_storeu_ps(to.add(to_stride), _mm512_shuffle_ps::<0xEE>(ab_low, cd_low));
+        _mm512_storeu_ps(to.add(2 * to_stride), _mm512_shuffle_ps::<0x44>(ab_high, cd_high));
+        _mm512_storeu_ps(to.add(3 * to_stride), _mm512_shuffle_ps::<0xEE>(ab_high, cd_high));
     });
 }
 
