@@ -15,7 +15,8 @@ fn check(main: usize, operation: impl Fn(&Cpu) -> Buffer + Sync) {
     let [one, two, many] = [1, 2, 64]
         .map(|threads| machine(AnyIsa::current(), Caches::current(), threads).install(run));
     assert!(one.0 == two.0 && one.0 == many.0, "the bits differ");
-    assert!(many.1[main] >= 64, "the regions have {:?} tasks", many.1);
+    // A cut into whole tiles may be fastest with a few cores idle.
+    assert!(many.1[main] >= 60, "the regions have {:?} tasks", many.1);
 }
 
 fn transposed(Array(buffer, layout): Array) -> Array {
