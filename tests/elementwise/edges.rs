@@ -14,6 +14,7 @@ on_every_device!(
     integers_wrap,
     halves_meet_scalars_as_in_pytorch,
     complex_division_does_not_overflow_early,
+    an_element_does_not_depend_on_its_neighbours,
 );
 
 fn a_tie_splits_the_gradient<D: Device>(dev: &D) {
@@ -108,4 +109,20 @@ fn complex_division_does_not_overflow_early<D: Device>(dev: &D) {
     let z = dev.tensor([Complex32::new(3e30, 4e30), Complex32::new(4e-30, 3e-30)]);
     assert_close(&(&z / z.clone()).array(), &[1., 1.], 1e-6, "z / z");
     assert_close(&(z.abs() * dev.tensor([1e-30, 1e30])).array(), &[5., 5.], 1e-6, "|z|");
+}
+
+fn an_element_does_not_depend_on_its_neighbours<D: Device>(dev: &D) {
+    for far in [3e9, f32::INFINITY, f32::NAN] {
+        let angles: [f32; 64] =
+            std::array::from_fn(|at| if at % 9 == 4 { far } else { (-0.6f32).powi(at as i32) });
+        let x = dev.tensor(angles);
+        assert_close(&x.sin().array(), &angles.map(f32::sin), 1e-5, "sin");
+        assert_close(&x.cos().array(), &angles.map(f32::cos), 1e-5, "cos");
+        assert_close(&x.tan().array(), &angles.map(f32::tan), 1e-5, "tan");
+    }
+
+    let bases: [f64; 512] = std::array::from_fn(|at| (at * 7 % 33) as f64 / 4.0 - 4.0);
+    let exponents: [f64; 512] = std::array::from_fn(|at| (at * 5 % 17) as f64 - 8.0);
+    let expected = Vec::from_iter(bases.iter().zip(exponents).map(|(base, y)| base.powf(y)));
+    assert_close(&dev.tensor(bases).pow(&dev.tensor(exponents)).to_vec(), &expected, 1e-12, "pow");
 }

@@ -37,4 +37,13 @@ DEFINE_VECTOR(4)
 DEFINE_VECTOR(8)
 DEFINE_VECTOR(16)
 
+#if IS_F64
+// With AVX-512, PoCL 3.1 gives wrong powers of eight doubles or more.
+INLINE Value16 pow16(Value16 a, Value16 b) {
+    return (Value16)(pow(a.lo.lo, b.lo.lo), pow(a.lo.hi, b.lo.hi), pow(a.hi.lo, b.hi.lo), pow(a.hi.hi, b.hi.hi));
+}
+#else
+#define pow16 pow
+#endif
+
 #endif

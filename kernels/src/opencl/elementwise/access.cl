@@ -27,12 +27,32 @@ typedef struct {
 #if IS_FLOAT && !FOR_GPU && !CONVERTS
 #define WIDTH 16
 typedef Value16 Lanes;
+#define power pow16
 #else
 #define WIDTH 1
 typedef Value Lanes;
+#define power pow
 #endif
 
 #define ZERO ((Lanes)0)
+
+#if WIDTH > 1 && !IS_DOUBLE
+// PoCL 3.1 reduces all angles of a vector in one way, and the way for huge ones is wrong for small ones.
+#define OF_ANGLES(name, function)                                          \
+    static __attribute__((noinline)) Lanes huge_##name(Lanes x) { return function(x); } \
+    INLINE Lanes name(Lanes x) {                                           \
+        const int16 is_usual = fabs(x) < 0x1p23f;                          \
+        const Lanes usual = function(is_usual ? x : ZERO);                 \
+        return all(is_usual) ? usual : is_usual ? usual : huge_##name(x);  \
+    }
+OF_ANGLES(sine, sin)
+OF_ANGLES(cosine, cos)
+OF_ANGLES(tangent, tan)
+#else
+#define sine sin
+#define cosine cos
+#define tangent tan
+#endif
 
 #if IS_COMPLEX
 #define FROM_REAL(x) ((Value)((Real)(x), (Real)0))

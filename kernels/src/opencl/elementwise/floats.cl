@@ -161,18 +161,18 @@ INLINE Lanes evaluate(int formula, Lanes a, Lanes b, Lanes c, Lanes d) {
 
         VALUE(Rem, floored_remainder(a, b));
         GRADIENT(Rem, 1, -a * floored_quotient(b, c));
-        VALUE(Pow, pow(a, b));
-        GRADIENT(Pow, 0, c == 0 ? ZERO : a * (c * pow(b, c - 1)));
-        GRADIENT(Pow, 1, a * (b == 0 && c >= 0 ? ZERO : pow(b, c) * log(b)));
+        VALUE(Pow, power(a, b));
+        GRADIENT(Pow, 0, c == 0 ? ZERO : a * (c * power(b, c - 1)));
+        GRADIENT(Pow, 1, a * (b == 0 && c >= 0 ? ZERO : power(b, c) * log(b)));
         VALUE(Exp, exp(a));                GRADIENT(Exp, 0, a * b);
         VALUE(Expm1, expm1(a));            GRADIENT(Expm1, 0, a * (b + 1));
         VALUE(Ln, log(a));                 GRADIENT(Ln, 0, a / b);
         VALUE(Log1p, log1p(a));            GRADIENT(Log1p, 0, a / (b + 1));
         VALUE(Log2, log2(a));              GRADIENT(Log2, 0, a / (b * (Real)0.6931471805599453));
         VALUE(Log10, log10(a));            GRADIENT(Log10, 0, a / (b * (Real)2.302585092994046));
-        VALUE(Sin, sin(a));                GRADIENT(Sin, 0, a * cos(b));
-        VALUE(Cos, cos(a));                GRADIENT(Cos, 0, -a * sin(b));
-        VALUE(Tan, tan(a));                GRADIENT(Tan, 0, a * (b * b + 1));
+        VALUE(Sin, sine(a));               GRADIENT(Sin, 0, a * cosine(b));
+        VALUE(Cos, cosine(a));             GRADIENT(Cos, 0, -a * sine(b));
+        VALUE(Tan, tangent(a));            GRADIENT(Tan, 0, a * (b * b + 1));
         VALUE(Asin, asin(a));              GRADIENT(Asin, 0, a / sqrt(one_minus_square(b)));
         VALUE(Acos, acos(a));              GRADIENT(Acos, 0, -a / sqrt(one_minus_square(b)));
         VALUE(Atan, atan(a));              GRADIENT(Atan, 0, a / (b * b + 1));

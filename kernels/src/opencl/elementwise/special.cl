@@ -21,11 +21,11 @@ INLINE Lanes digamma(Lanes x) {
     Lanes steps = 0;
     for (int shift = GAMMA_SHIFT - 1; shift >= 0; shift--) steps += 1 / (z + (Real)shift);
     const Lanes value = log(z + GAMMA_SHIFT) - r * (r * bernoulli_series(r * r, true) + 0.5f) - steps;
-    return x == 0 ? -1 / x : x < 0 ? (angle == 0 ? (Lanes)NAN : value - HALF_TURN / tan(angle)) : value;
+    return x == 0 ? -1 / x : x < 0 ? (angle == 0 ? (Lanes)NAN : value - HALF_TURN / tangent(angle)) : value;
 }
 
 INLINE Lanes trigamma(Lanes x) {
-    const Lanes z = x < 0 ? 1 - x : x, r = 1 / (z + GAMMA_SHIFT), pole = HALF_TURN / sin((x - rint(x)) * HALF_TURN);
+    const Lanes z = x < 0 ? 1 - x : x, r = 1 / (z + GAMMA_SHIFT), pole = HALF_TURN / sine((x - rint(x)) * HALF_TURN);
     Lanes value = r * (r * (r * bernoulli_series(r * r, false) + 0.5f) + 1);
     for (int shift = GAMMA_SHIFT - 1; shift >= 0; shift--) value += 1 / ((z + (Real)shift) * (z + (Real)shift));
     return x < 0 ? pole * pole - value : value;

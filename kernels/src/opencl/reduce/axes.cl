@@ -13,7 +13,7 @@
 #define term_square(x, j, c, p, u) ((term_offset(x, j, c, p, u) - (c)) * (term_offset(x, j, c, p, u) - (c)))
 #define term_magnitude(x, j, c, p, u) fabs(x)
 // `0 * sign(x)` is a zero of the type of x, even where x is infinite or NaN.
-#define term_power(x, j, c, p, u) pow(fabs(x) / FINITE_OR_ONE(c), order + 0 * sign(x))
+#define term_power(x, j, c, p, u) POW(fabs(x) / FINITE_OR_ONE(c), order + 0 * sign(x))
 #define term_nonzero(x, j, c, p, u) ((x) == 0 ? 0 : 1 + 0 * sign(x))
 #define term_exp(x, j, c, p, u) exp((x) == (c) ? 0 : (x) - (c))
 #define term_position(x, j, c, p, u) ((x) == (c) || (x) != (x) ? (j) : LONG_MAX)
@@ -58,9 +58,13 @@ INLINE ValueB join(ValueB a, ValueB b) {
     return JOIN(a, b);
 }
 
+#define POW pow
 INLINE ValueB term(Value x, long position, Value centre, Value pivot, RealB unit, RealB order) {
     return TERM(x, position, centre, pivot, unit);
 }
+// Any other term is a vector.
+#undef POW
+#define POW pow16
 
 INLINE ValueB finish(ValueB total, Value centre, RealB unit, int epilogue, long repeats, RealB divisor, RealB order) {
     if (epilogue == KEEP) return total;
