@@ -256,3 +256,14 @@ mod models {
         assert_eq!((launches.len(), count(&launches, "step_adam")), (8, 8), "{launches:#?}");
     }
 }
+
+#[test]
+fn many_small_sums_are_shared_among_kernels() {
+    let Some(dev) = gpu() else { return };
+    let rows = Vec::from_iter((0..12).map(|row| dev.tensor([row as f32; 4096])));
+    let sums = || Vec::from_iter(rows.iter().map(|row| row.square().sum()));
+    let (sums, report) = profile(&dev, || fused(sums));
+    let expected = (0..12).map(|row| (4096 * row * row) as f32);
+    assert!(sums.iter().map(|sum| sum.item()).eq(expected));
+    assert_eq!(count(report.launches(), "run_by_rows"), 3, "{:#?}", report.launches());
+}

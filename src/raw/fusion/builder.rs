@@ -14,6 +14,8 @@ use crate::raw::RawTensor;
 
 /// The words of arguments that a generated kernel's steps and stores may take. OpenCL promises 128 in all.
 const MOST_WORDS: usize = 100;
+/// The most reductions in a kernel for a GPU. Each is a loop with barriers, and one driver took over ten minutes to build dozens.
+const MOST_REDUCTIONS: usize = 4;
 /// The most steps in a kernel.
 const MOST_STEPS: usize = 128;
 
@@ -55,6 +57,7 @@ pub(super) struct Shape {
     /// The rows of a group, if columns are reduced.
     pub group: Option<usize>,
     reduces_rows: bool,
+    reductions: usize,
     words: usize,
 }
 
@@ -187,8 +190,11 @@ impl Builder {
             || differ(group, shape.group);
         (shape.columns, shape.group) = (shape.columns.or(columns), shape.group.or(group));
         shape.reduces_rows |= over != Over::Column;
+        shape.reductions += 1;
         shape.words += 3;
-        if is_other || shape.reduces_rows && shape.group.is_some() && !source.device().keeps_tiles()
+        if is_other
+            || shape.reduces_rows && shape.group.is_some() && !source.device().keeps_tiles()
+            || shape.reductions > MOST_REDUCTIONS && source.device().has_costly_launches()
         {
             return Err(Refusal::Later);
         }
