@@ -6,8 +6,8 @@
 //! runs no other rayon job meanwhile, so its thread-local state is seen by its own work alone.
 //!
 //! A worker is a rayon job, which keeps rayon's other jobs from its thread. So every few
-//! milliseconds it looks for one, and retires if it finds any. Otherwise it seldom does: the
-//! system often wakes a successor on the caller's core, and leaves the two to share that for a while.
+//! milliseconds it looks for one, and retires if any was found lately. Otherwise it seldom does:
+//! the system often wakes a successor on the caller's core, and leaves the two to share that for a while.
 //!
 //! Each thread costs a region a fixed number of atomic operations, besides one for each task.
 
@@ -17,7 +17,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
@@ -32,6 +32,8 @@ const PATIENCE: usize = 16;
 const TENURE: Duration = Duration::from_millis(4);
 /// How many tenures it has at most. Its thread may have taken it while waiting in a `join`, which must go on.
 const MOST_TENURES: usize = 16;
+/// How long after another job was seen every worker has one tenure, since such a `join` is then likely.
+const COURTESY: Duration = Duration::from_secs(1);
 
 /// A value with cache lines of its own.
 #[derive(Default)]
@@ -49,6 +51,8 @@ struct Team {
     inside: Padded<AtomicUsize>,
     /// The workers that are queued or running.
     workers: AtomicUsize,
+    /// When a worker of any team last found another job waiting.
+    last_gave_way: Arc<Mutex<Option<Instant>>>,
 }
 
 struct Region<'a> {
@@ -68,8 +72,10 @@ struct Share {
     end: usize,
 }
 
+static LAST_GAVE_WAY: LazyLock<Arc<Mutex<Option<Instant>>>> = LazyLock::new(Arc::default);
+
 thread_local! {
-    static TEAM: Arc<Team> = Arc::default();
+    static TEAM: Arc<Team> = Arc::new(Team { last_gave_way: LAST_GAVE_WAY.clone(), ..Team::default() });
     static IN_TASK: Cell<bool> = const { Cell::new(false) };
     static IS_GIVING_WAY: Cell<bool> = const { Cell::new(false) };
 }
@@ -122,7 +128,7 @@ impl Team {
             self.inside.0.fetch_sub(1, SeqCst);
             if Instant::now() >= retirement {
                 self.workers.fetch_sub(1, SeqCst);
-                if tenures == MOST_TENURES || gives_way() || !self.rejoins() {
+                if tenures == MOST_TENURES || self.gives_way() || !self.rejoins() {
                     return;
                 }
                 (retirement, tenures) = (Instant::now() + TENURE, tenures + 1);
@@ -155,17 +161,21 @@ impl Team {
         }
         false
     }
-}
 
-/// Runs one of rayon's waiting jobs. False means that there was none.
-fn gives_way() -> bool {
-    // That job may be a worker too. It simply retires, so that the stack stays shallow.
-    if IS_GIVING_WAY.replace(true) {
-        return true;
+    /// Runs one of rayon's waiting jobs. False means that there was none, now or lately.
+    fn gives_way(&self) -> bool {
+        // That job may be a worker too. It simply retires, so that the stack stays shallow.
+        if IS_GIVING_WAY.replace(true) {
+            return true;
+        }
+        let outcome = rayon::yield_now();
+        IS_GIVING_WAY.set(false);
+        let mut last = self.last_gave_way.lock().unwrap_or_else(PoisonError::into_inner);
+        if outcome == Some(rayon::Yield::Executed) {
+            *last = Some(Instant::now());
+        }
+        outcome.is_none() || last.is_some_and(|last| last.elapsed() < COURTESY)
     }
-    let outcome = rayon::yield_now();
-    IS_GIVING_WAY.set(false);
-    outcome != Some(rayon::Yield::Idle)
 }
 
 /// Closes a team's region when it is dropped, and waits for the workers in it.
@@ -287,6 +297,20 @@ mod tests {
             is_over.set(()).unwrap();
         });
         assert!(region.joined.load(Relaxed) > 2 && team.workers.load(SeqCst) == 0);
+    }
+
+    #[test]
+    fn workers_give_way_for_a_while_after_one_found_another_job() {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+        let team = Team::default();
+        pool.install(|| {
+            assert!(!team.gives_way());
+            rayon::spawn(|| {});
+            let start = Instant::now();
+            assert!(team.gives_way() && team.gives_way() || start.elapsed() >= COURTESY);
+            *team.last_gave_way.lock().unwrap() = Instant::now().checked_sub(COURTESY);
+            assert!(!team.gives_way());
+        });
     }
 
     #[test]
