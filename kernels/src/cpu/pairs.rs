@@ -116,7 +116,7 @@ impl Pairs {
                     );
                 },
             ),
-            Self::Emulated => runs.for_each(from, first, to, zip),
+            Self::Emulated => runs.for_each(from, first, to, zip_floats),
         }
     }
 
@@ -169,19 +169,10 @@ pub(super) fn rounded(x: f32) -> f32 {
     elementwise::widen_bf16(elementwise::narrow_bf16(flushed))
 }
 
-fn zip(low: &[f32], high: &[f32], to: &mut [f32]) {
-    to[low.len()..].fill(0.0);
-    for (to, &low) in to.iter_mut().zip(low) {
-        *to = f32::from_bits(rounded(low).to_bits() >> 16);
-    }
-    for (to, &high) in to.iter_mut().zip(high) {
-        *to = f32::from_bits(to.to_bits() | rounded(high).to_bits());
-    }
-}
-
+/// Pairs elements, each as the `bf16` whose bits `narrow` gives.
 #[inline(always)]
-fn zip_halves(low: &[bf16], high: &[bf16], to: &mut [f32]) {
-    let bits = |x: &bf16| u32::from(x.to_bits());
+fn zip<T: Copy>(low: &[T], high: &[T], to: &mut [f32], narrow: impl Fn(T) -> u16) {
+    let bits = |&x: &T| u32::from(narrow(x));
     let (both, rest) = to.split_at_mut(high.len());
     for ((to, low), high) in both.iter_mut().zip(low).zip(high) {
         *to = f32::from_bits(bits(low) | bits(high) << 16);
@@ -189,6 +180,15 @@ fn zip_halves(low: &[bf16], high: &[bf16], to: &mut [f32]) {
     for (at, to) in (high.len()..).zip(rest) {
         *to = f32::from_bits(low.get(at).map_or(0, bits));
     }
+}
+
+fn zip_floats(low: &[f32], high: &[f32], to: &mut [f32]) {
+    zip(low, high, to, |x| (rounded(x).to_bits() >> 16) as u16);
+}
+
+#[inline(always)]
+fn zip_halves(low: &[bf16], high: &[bf16], to: &mut [f32]) {
+    zip(low, high, to, bf16::to_bits);
 }
 
 /// The dot product of pairs in the instruction's order: the upper halves, and then the lower.
