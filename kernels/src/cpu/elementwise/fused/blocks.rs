@@ -72,14 +72,11 @@ impl Blocks {
             run <= most && columns.is_multiple_of(run) && is_long(run) && !program.has_rows()
         };
         let summable = || (0..4).map(|halvings| LONGEST_LINE >> halvings).find(fits);
-        let line = program
-            .runs(targets)
-            .into_iter()
-            .filter(fits)
-            .min()
-            .or_else(summable)
-            .filter(|_| middle.is_none())
-            .unwrap_or(columns);
+        let shortest = || program.runs(targets).into_iter().filter(fits).min();
+        let line = match middle {
+            Some(_) => columns,
+            None => shortest().or_else(summable).unwrap_or(columns),
+        };
         let tile = match is_cut {
             true => [1, if line < columns { most - most % line } else { most }],
             false => [rows_in_tile(columns, most).min(group), columns],

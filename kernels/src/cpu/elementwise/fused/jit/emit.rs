@@ -208,18 +208,18 @@ impl Emitter<'_> {
                 self.vector(EXTRACT_WIDE_HALF, [sum, 0], Operand::Register(sum + 1));
                 self.code.bytes.push(1);
             }
-            self.code.ymm(self.packed(0x58), [sum, sum], Operand::Register(sum + 1));
+            self.code.ymm(self.packed(opcode(Binary::Add)), [sum, sum], Operand::Register(sum + 1));
         }
         self.code.link(skip, self.code.bytes.len());
     }
 
     fn clear(&mut self, register: Register) {
-        self.code.ymm(self.packed(0x57), [register; 2], Operand::Register(register));
+        self.code.ymm(self.packed(opcode(Binary::Xor)), [register; 2], Operand::Register(register));
     }
 
     /// Leaves the sum of a vector's lanes in its first.
     fn add_lanes(&mut self, sum: Register) {
-        let (add, other) = (self.packed(0x58), sum + 1);
+        let (add, other) = (self.packed(opcode(Binary::Add)), sum + 1);
         self.code.ymm(EXTRACT_HALF, [sum, 0], Operand::Register(other));
         self.code.bytes.push(1);
         self.code.xmm(add, [sum, sum], Operand::Register(other));
@@ -332,20 +332,7 @@ impl Emitter<'_> {
     }
 
     fn binary(&mut self, op: Binary, to: Register, [a, b]: [Register; 2]) {
-        let opcode = match op {
-            Binary::Add => 0x58,
-            Binary::Sub => 0x5c,
-            Binary::Mul => 0x59,
-            Binary::Div => 0x5e,
-            Binary::Lesser => 0x5d,
-            Binary::Greater => 0x5f,
-            Binary::And => 0x54,
-            Binary::AndNot => 0x55,
-            Binary::Or => 0x56,
-            Binary::Xor => 0x57,
-            Binary::Equal | Binary::Less | Binary::LessOrEqual | Binary::Unordered => 0xc2,
-        };
-        self.vector(self.packed(opcode), [to, a], Operand::Register(b));
+        self.vector(self.packed(opcode(op)), [to, a], Operand::Register(b));
         self.code.bytes.extend(predicate(op));
     }
 
@@ -432,4 +419,20 @@ impl Emitter<'_> {
 
 fn constant(index: u16) -> Operand {
     At(CONSTANTS, usize::from(index) * size_of::<u64>())
+}
+
+fn opcode(op: Binary) -> u8 {
+    match op {
+        Binary::Add => 0x58,
+        Binary::Sub => 0x5c,
+        Binary::Mul => 0x59,
+        Binary::Div => 0x5e,
+        Binary::Lesser => 0x5d,
+        Binary::Greater => 0x5f,
+        Binary::And => 0x54,
+        Binary::AndNot => 0x55,
+        Binary::Or => 0x56,
+        Binary::Xor => 0x57,
+        Binary::Equal | Binary::Less | Binary::LessOrEqual | Binary::Unordered => 0xc2,
+    }
 }
