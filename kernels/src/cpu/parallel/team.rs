@@ -307,7 +307,8 @@ mod tests {
             assert!(!team.gives_way());
             rayon::spawn(|| {});
             let start = Instant::now();
-            assert!(team.gives_way() && team.gives_way() || start.elapsed() >= COURTESY);
+            assert!(team.gives_way());
+            assert!(team.gives_way() || start.elapsed() >= COURTESY);
             *team.last_gave_way.lock().unwrap() = Instant::now().checked_sub(COURTESY);
             assert!(!team.gives_way());
         });

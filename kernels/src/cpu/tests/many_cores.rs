@@ -11,23 +11,31 @@ use crate::{Complex32, ViewMut};
 /// Runs an operation whose main work is in the region with the number `main`.
 #[track_caller]
 fn check(main: usize, operation: impl Fn(&Cpu) -> Buffer + Sync) {
+    check_tasks(64, main, operation);
+}
+
+#[track_caller]
+fn check_tasks(least: usize, main: usize, operation: impl Fn(&Cpu) -> Buffer + Sync) {
     let run = || (operation(&Cpu::default()).host_bytes().unwrap().to_vec(), REGIONS.take());
     let [one, two, many] = [1, 2, 64]
         .map(|threads| machine(AnyIsa::current(), Caches::current(), threads).install(run));
     assert!(one.0 == two.0 && one.0 == many.0, "the bits differ");
-    // A cut into whole tiles may be fastest with a few cores idle.
-    assert!(many.1[main] >= 60, "the regions have {:?} tasks", many.1);
+    assert!(many.1[main] >= least, "the regions have {:?} tasks", many.1);
 }
 
 fn transposed(Array(buffer, layout): Array) -> Array {
     Array(buffer, layout.swap_axes(0, 1))
 }
 
+fn product(left: Array, right: Array) -> impl Fn(&Cpu) -> Buffer + Sync {
+    move |cpu| {
+        cpu.multiply_matrices(&Product::new(left.view(), right.view(), None).unwrap()).unwrap()
+    }
+}
+
 #[track_caller]
 fn check_product(left: Array, right: Array) {
-    check(0, |cpu| {
-        cpu.multiply_matrices(&Product::new(left.view(), right.view(), None).unwrap()).unwrap()
-    });
+    check(0, product(left, right));
 }
 
 #[test]
@@ -44,10 +52,11 @@ fn products() {
 #[test]
 fn products_of_other_types() {
     let dense = |sizes: [usize; 2]| Layout::dense(&sizes).unwrap();
-    for sizes in [[[515, 300], [300, 517]], [[1285, 7], [7, 2051]]] {
+    // With AVX-512's wider tile, the fastest cut of the first has 63 equal tasks.
+    for (least, sizes) in [(63, [[515, 300], [300, 517]]), (64, [[1285, 7], [7, 2051]])] {
         let [left, right] =
             sizes.map(|sizes| Array::of(dense(sizes), |bits| f64::from(bits).sqrt()));
-        check_product(left, right);
+        check_tasks(least, 0, product(left, right));
     }
     let complex = |bits: u32| Complex32::new((bits as f32).sqrt(), (bits as f32).ln_1p());
     check_product(Array::of(dense([515, 270]), complex), Array::of(dense([270, 517]), complex));
